@@ -83,9 +83,7 @@ class Caretaker(threading.Thread):
                 app.library.rescan()
                 app.supervisor.post(Release(model.identity, "its file changed"))
         elif status.stage == "cold":
-            app.conversations.trim(
-                settings.conversations_limit_bytes if settings.resume_conversations else 0
-            )
+            app.conversations.trim(settings.conversation_room)
             last = status.target.model if status.target else app.default_model
             if last and settings.keep_cached and not app.on_battery:
                 self._keeper.tend(

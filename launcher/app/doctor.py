@@ -16,7 +16,6 @@ from launcher.app.engines import Engines
 from launcher.app.facade import Preheat
 from launcher.common.errors import PreheatError
 from launcher.common.units import UNKNOWN, rate_text, size_text
-from launcher.forecast.advice import NARROW_LINK_RATE
 from launcher.forecast.load import disk_speed
 from launcher.hardware.types import DRIVE_CLASSES, Gpu, Ram
 from launcher.models.layout import EngineDevice
@@ -117,7 +116,7 @@ def gpu_readings(gpu: Gpu) -> dict[str, str]:
 
 
 def _gpu_findings(gpu: Gpu) -> Iterator[Finding]:
-    if gpu.link_loaded and not gpu.unified and gpu.link_loaded.rate <= NARROW_LINK_RATE:
+    if gpu.on_narrow_link:
         yield Finding(
             "narrow-link",
             f"The {gpu.name} runs at {gpu.link_loaded} under load, which slows loading. "
@@ -130,7 +129,7 @@ def _gpu_findings(gpu: Gpu) -> Iterator[Finding]:
             "load. "
             "Turn it on with “sudo nvidia-smi -pm 1”.",
         )
-    if {"thermal", "hardware slowdown"} & set(gpu.throttles or ()):
+    if gpu.overheating:
         yield Finding("thermal", f"The {gpu.name} is throttling. Improve its cooling.")
 
 

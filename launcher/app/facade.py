@@ -87,16 +87,13 @@ class Preheat:
         self.caretaker.start()
 
     def close(self) -> None:
-        settings = self.settings.now
         self.library.close()
         self.downloads.close()
         self.caretaker.close()
         self.supervisor.close()
         self.planner.close()
         self.recorder.close()
-        self.conversations.trim(
-            settings.conversations_limit_bytes if settings.resume_conversations else 0
-        )
+        self.conversations.trim(self.settings.now.conversation_room)
         self.history.close()
         self.settings.close()
 

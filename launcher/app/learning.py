@@ -14,7 +14,6 @@ from launcher.storage.history import History
 _LOADS = 40
 _READS = 200
 _REPLIES = 200
-_ENOUGH_TOKENS = 8
 _TELLING_SHARE = 0.8  # a read that was partly cached says little about the drive
 
 
@@ -49,11 +48,9 @@ class Learning:
     def learn_speeds(self) -> None:
         self._bandwidths = learn_bandwidths(
             [
-                (record.traffic, record.tokens_per_second)
+                (record.traffic, record.sustained_speed)
                 for record in self._history.latest(RequestRecord, _REPLIES)
-                if record.traffic
-                and record.tokens_per_second
-                and (record.output_tokens or 0) >= _ENOUGH_TOKENS
+                if record.traffic and record.sustained_speed
             ]
         )
 

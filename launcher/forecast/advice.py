@@ -12,11 +12,9 @@ from launcher.forecast.footprint import Footprint
 from launcher.forecast.machine import Machine
 from launcher.forecast.placement import Placer, excess
 from launcher.forecast.speed import SpeedRange
-from launcher.hardware.types import Link
 from launcher.models.model import Facts
 from launcher.models.tuning import Tuning
 
-NARROW_LINK_RATE = Link(4, 4).rate
 SYSMEM_FALLBACK = (
     "To get an error instead on an NVIDIA card, set “CUDA - Sysmem Fallback Policy” to "
     "“Prefer No Sysmem Fallback” in the NVIDIA Control Panel."
@@ -57,12 +55,11 @@ class Adviser:
                 (Fix(f"Use {trained:,} tokens", replace(self.tuning, context=max(256, trained))),),
             )
         for card in self.fit.cards:
-            if card.link and card.link_measured and card.link.rate <= NARROW_LINK_RATE:
+            if card.link and card.link_measured and card.link.narrow:
                 yield Advice(
                     "narrow-link",
                     f"The {card.label} is on a narrow link ({card.link}). Loading is slower, "
-                    "and so are "
-                    "prompts when part of the model is in RAM. A wider slot would help.",
+                    "and so are prompts when part of the model is in RAM. A wider slot would help.",
                 )
         if self.machine.unused_gpus:
             yield Advice(

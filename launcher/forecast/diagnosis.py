@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from launcher.common.phases import LOAD_PHASES, PHASE_MEANINGS
 from launcher.common.units import MIB, seconds_text, size_text, speed_text
-from launcher.forecast.advice import NARROW_LINK_RATE
 from launcher.forecast.latency import Cause, RequestRecord, Summary
 from launcher.forecast.paging import Paging
 from launcher.hardware.types import Gpu, Holder
@@ -14,7 +13,6 @@ from launcher.hardware.types import Gpu, Holder
 _NOTICEABLE_SECONDS = 0.25
 _LONG_SECONDS = 2.0
 _READING_PACE = 5.0  # tokens/s
-_ENOUGH_TOKENS = 8  # for a speed to mean something
 _LARGE_SHARE = 0.3  # of the wait
 _LONG_PROMPT_TOKENS = 64
 
@@ -31,7 +29,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
 
 
 def is_slow(record: RequestRecord, usual: Summary) -> bool:
-    wait, speed = record.ttft, record.tokens_per_second
+    wait, speed = record.ttft, record.sustained_speed
     if wait is None:
         return False
     if wait >= _LONG_SECONDS or record.start == "hidden":
@@ -40,9 +38,7 @@ def is_slow(record: RequestRecord, usual: Summary) -> bool:
         record.load_seconds or wait > 3 * (usual.steady_median or wait)
     ):
         return True
-    if not speed or (record.output_tokens or 0) < _ENOUGH_TOKENS:
-        return False
-    return speed < max(_READING_PACE, 0.6 * (usual.tokens_per_second or 0))
+    return speed is not None and speed < max(_READING_PACE, 0.6 * (usual.tokens_per_second or 0))
 
 
 def _is_large(seconds: float, record: RequestRecord) -> bool:
@@ -147,7 +143,7 @@ def _queue(found: Evidence) -> Cause | None:
 
 def _thermal(found: Evidence) -> Cause | None:
     for gpu in found.gpus:
-        if {"thermal", "hardware slowdown"} & set(gpu.throttles or ()):
+        if gpu.overheating:
             heat = "" if gpu.temperature is None else f" at {gpu.temperature} °C"
             return Cause("thermal", f"The {gpu.name} was throttling{heat}.", "Improve its cooling.")
     return None
@@ -155,7 +151,7 @@ def _thermal(found: Evidence) -> Cause | None:
 
 def _narrow_link(found: Evidence) -> Cause | None:
     for gpu in found.gpus:
-        if gpu.link_loaded and gpu.link_loaded.rate <= NARROW_LINK_RATE:
+        if gpu.on_narrow_link:
             sentence = f"The {gpu.name} runs on a narrow link, {gpu.link_loaded}."
             return Cause("narrow-link", sentence, "Move it to a wider slot.")
     return None

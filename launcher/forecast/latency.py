@@ -12,6 +12,7 @@ from launcher.common.units import seconds_text
 from launcher.forecast.speed import Traffic
 
 Start = Literal["first", "hidden", "steady"]  # hidden: loaded, but paged out
+_ENOUGH_TOKENS = 8
 
 
 class Cause(Struct, frozen=True):
@@ -43,6 +44,11 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def load_seconds(self) -> float:
         return sum(self.phases.get(phase, 0.0) for phase in LOAD_PHASES)
+
+    @property
+    def sustained_speed(self) -> float | None:
+        """Tokens/s, if the reply was long enough for that to mean something."""
+        return self.tokens_per_second if (self.output_tokens or 0) >= _ENOUGH_TOKENS else None
 
     @property
     def unaided_phases(self) -> dict[str, float]:

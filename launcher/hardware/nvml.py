@@ -4,11 +4,10 @@ from typing import Any
 
 import pynvml
 
-from launcher.hardware.types import Gpu, Holder, Link
+from launcher.hardware.types import LINK_AWAKE_PERCENT, Gpu, Holder, Link
 
 _DRIVER_MODELS = {0: "WDDM", 1: "TCC", 2: "MCDM"}
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "thermal", 0x80: "power brake"}
-_BUSY_PERCENT = 20
 
 
 def _query(name: str, *arguments: Any) -> Any:
@@ -36,7 +35,7 @@ def _read(handle: Any, index: int) -> Gpu:
     memory, pci, load = get("MemoryInfo"), get("PciInfo"), get("UtilizationRates")
     generation, width = get("MaxPcieLinkGeneration"), get("MaxPcieLinkWidth")
     width_now = get("CurrPcieLinkWidth")
-    awake = (load and load.gpu >= _BUSY_PERCENT) or get("CurrPcieLinkGeneration") == generation
+    awake = (load and load.gpu >= LINK_AWAKE_PERCENT) or get("CurrPcieLinkGeneration") == generation
     bus, memory_clock = get("MemoryBusWidth"), get("MaxClockInfo", pynvml.NVML_CLOCK_MEM)
     model, persistence = either("DriverModel", "DriverModel_v1"), get("PersistenceMode")
     reasons = either("CurrentClocksEventReasons", "CurrentClocksThrottleReasons")

@@ -10,6 +10,7 @@ from launcher.common.errors import PreheatError
 System = Literal["windows", "linux"]
 Vendor = Literal["NVIDIA", "AMD", "Intel"]
 VENDORS: dict[int, Vendor] = {0x10DE: "NVIDIA", 0x1002: "AMD", 0x8086: "Intel"}
+LINK_AWAKE_PERCENT = 20  # a GPU this busy has its link at full speed
 
 
 class DriveClass(NamedTuple):
@@ -56,6 +57,10 @@ class Link(Struct, frozen=True):
         lanes = self.width * 2.0 ** (self.generation - 3)  # as lanes of generation 3
         return lanes * (0.75e9 if lanes <= 16 else 25e9 / 32)
 
+    @property
+    def narrow(self) -> bool:
+        return self.rate <= Link(4, 4).rate
+
     @classmethod
     def parse(cls, text: str) -> "Link":
         value = "".join(text.lower().split()).replace("\u00d7", "x")
@@ -98,6 +103,15 @@ class Gpu(Struct, frozen=True, kw_only=True):
     @property
     def link(self) -> Link | None:
         return None if self.unified else self.link_loaded or self.link_maximum
+
+    @property
+    def on_narrow_link(self) -> bool:
+        return bool(self.link_loaded and not self.unified and self.link_loaded.narrow)
+
+    @property
+    def overheating(self) -> bool:
+        """A power cap is normal under load, so it does not count."""
+        return bool({"thermal", "hardware slowdown"} & set(self.throttles or ()))
 
     @property
     def used_bytes(self) -> int | None:

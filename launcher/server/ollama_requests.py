@@ -151,4 +151,3 @@ class Embedding(Common, kw_only=True):
 class Show(Struct):
     model: str = ""
     name: str = ""  # the older spelling
-    verbose: bool = False

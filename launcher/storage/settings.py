@@ -60,6 +60,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         return any(getattr(self, key) != getattr(other, key) for key in keys)
 
     @property
+    def conversation_room(self) -> int:
+        """The bytes that saved conversations may take."""
+        return self.conversations_limit_bytes if self.resume_conversations else 0
+
+    @property
     def idle_seconds(self) -> float:
         seconds = parse_duration(self.idle)
         return math.inf if seconds is None else seconds

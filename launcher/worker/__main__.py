@@ -1,10 +1,19 @@
 """Starts a worker: `python -m launcher.worker`, with messages on stdin and stdout."""
 
 import os
+import traceback
 from typing import NoReturn
 
 from launcher.worker.inbox import Inbox
 from launcher.worker.messages import Failed, Hello
+
+
+def _end_if_native_fault(error: BaseException | None) -> None:
+    """On Windows ctypes turns a crash into an `OSError`. The parent needs it as the exit status."""
+    status = getattr(error, "winerror", None)
+    if status and status < 0:
+        traceback.print_exc()
+        os._exit(status)
 
 
 def main() -> NoReturn:
@@ -13,12 +22,17 @@ def main() -> NoReturn:
     try:
         from launcher.worker.service import Service  # loads the engine's libraries
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        _end_if_native_fault(error.__context__ or error)
         failure = Failed("engine", f"The engine cannot start: {error}. Run “preheat doctor”.")
         while True:
             inbox.next()
             inbox.send(failure)
     inbox.send(Hello(os.getpid(), engine_imported=True))
-    Service(inbox).run()
+    try:
+        Service(inbox).run()
+    except OSError as error:
+        _end_if_native_fault(error)
+        raise
     os._exit(0)  # the system frees the model faster than the engine would
 
 

@@ -89,3 +89,5 @@ def test_wrong_routes_and_unknown_fields_are_named(http):
     assert "/v1" in http.post("/chat/completions").json()["error"]["message"]
     assert http.get("/api/chat").status_code == 405
     assert http.post("/api/chat", json={"flavour": 1}).headers["x-preheat-ignored"] == "flavour"
+    shown = http.post("/api/show", json={"model": "tiny", "verbose": True})
+    assert shown.headers["x-preheat-ignored"] == "verbose"

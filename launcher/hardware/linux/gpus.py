@@ -6,9 +6,8 @@ from pathlib import Path
 
 from launcher.common.units import GIB, KIB, MIB
 from launcher.hardware.linux import sysfs
-from launcher.hardware.types import VENDORS, Gpu, GpuShare, Holder, Link
+from launcher.hardware.types import LINK_AWAKE_PERCENT, VENDORS, Gpu, GpuShare, Holder, Link
 
-_BUSY_PERCENT = 20
 _INTEL_INTEGRATED = "0000:00:02.0"
 
 
@@ -66,7 +65,7 @@ def _read(device: Path) -> Gpu:
         free_bytes=None if total is None or used is None else total - used,
         unified=_is_unified(device, total),
         link_maximum=_link(device, "max"),
-        link_loaded=_link(device, "current") if busy and busy >= _BUSY_PERCENT else None,
+        link_loaded=_link(device, "current") if busy and busy >= LINK_AWAKE_PERCENT else None,
         temperature=sensor("temp1_input", 1000),
         clock_mhz=sensor("freq1_input", 10**6),
         watts=sensor("power1_average", 10**6) or sensor("power1_input", 10**6),
