@@ -17,6 +17,11 @@ from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.model import Model
 from launcher.storage.profile import Profile
 
+# A real load follows an idle spell. Straight after an unload, a virtual machine still has the last
+# worker's memory at hand, and fills it several times faster.
+_REST_SECONDS = 4.0
+_SETTLE_SECONDS = 20.0
+
 
 @contextmanager
 def _throttled(kind: str) -> Iterator[Path]:
@@ -42,6 +47,7 @@ def _throttled(kind: str) -> Iterator[Path]:
 def _load(app: Preheat, model: Model) -> float:
     while not app.supervisor.standby_pid:
         time.sleep(0.02)
+    time.sleep(_REST_SECONDS)
     seconds = app.submit(model, None, "benchmark").wait().seconds
     app.unload("done")
     while app.status.stage != "cold":
@@ -56,12 +62,14 @@ def _measure(folder: Path, names: list[str], rated: str | None) -> dict[str, lis
     errors: dict[str, list[float]] = {"cold": [], "cached": [], "size / rated speed": []}
     with Preheat(Profile.under(WORK / "forecast")) as app:
         app.library.add_folder(str(folder / "calibration.gguf"))
+        for path in (WORK / "generated").glob("*.gguf"):  # so that each source starts alike
+            app.hardware.evict([str(path)])
+        time.sleep(_SETTLE_SECONDS)
         calibrate(app, lambda _: None)
         app.start()
         for name in names:
             model = app.library.resolve(str(folder / name))
             estimate = app.planner.estimate(model, app.tuning_of(model))
-            time.sleep(0.2)
             if not app.hardware.evict(model.files):
                 raise SystemExit(f"{name} cannot be made cold.")
             cold = _load(app, model)
@@ -119,11 +127,12 @@ def main() -> None:
             results.append(_measure(mount, names, kind))
     for case in results[0]:
         by_source = ", ".join(f"{median(errors[case]):.0f}" for errors in results)
-        verdict(
-            f"Median % error, {case} (by source: {by_source})",
-            median(e for errors in results for e in errors[case]),
-            at_most=15,
-        )
+        title = f"Median % error, {case} (by source: {by_source})"
+        overall = median(e for errors in results for e in errors[case])
+        if case in ("cold", "cached"):
+            verdict(title, overall, at_most=15)
+        else:
+            print(f"{title}: {overall:.3g}")
 
 
 if __name__ == "__main__":

@@ -3,13 +3,15 @@
 import dataclasses
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from launcher.app.facade import Preheat
 from launcher.common.errors import write_error
-from launcher.forecast.calibration import ReadSample, Trial
+from launcher.common.units import GIB
+from launcher.forecast.calibration import ReadSample, Trial, repack_setting
 from launcher.hardware.read_timing import timed_read
 from launcher.models.describe import Describer
 from launcher.models.model import Model
@@ -18,21 +20,30 @@ from launcher.models.tuning import Tuning
 from launcher.models.walk import candidate_at
 from launcher.residency import state
 from launcher.residency.job import Job, Outcome
-from launcher.residency.status import Resident
 from launcher.residency.supervisor import Supervisor
 from launcher.worker.messages import Generate
 
 _READ_SECONDS = 1.5
-_REQUEST = Generate(prompt=list(range(3, 67)), max_tokens=16, measuring=True)
+_REQUEST = Generate(prompt=list(range(3, 67)), max_tokens=8, measuring=True)
+_REQUESTS_PER_LOAD = 16  # together, a prompt of 1,000 tokens and a reply of 125
+_TURNS = 3
+_SPARE_RAM = 3 * GIB
 _BASE = Shape(
-    layers=4, width=2048, heads=16, kv_heads=8, head_size=128, feed_forward=6144, context=8192
+    layers=4,
+    width=2048,
+    heads=16,
+    kv_heads=8,
+    head_size=128,
+    feed_forward=6144,
+    context=8192,
+    vocabulary=32_000,
 )
 # Between them they vary each term of a load, so that its price can be told from the others'.
 _MODELS = (
     (Shape(layers=32, width=256, heads=4, head_size=64, feed_forward=512, vocabulary=100_000), 512),
     (dataclasses.replace(_BASE, quantization="Q8_0"), 8192),
     (dataclasses.replace(_BASE, quantization="Q4_0"), 4096),
-    (dataclasses.replace(_BASE, quantization="Q4_K"), 512),
+    (dataclasses.replace(_BASE, quantization="Q4_K"), 2048),
 )
 
 
@@ -46,51 +57,75 @@ def _measure_drives(app: Preheat, models: list[Model], report: Callable[[str], N
             app.learning.add(ReadSample(mount, *timed_read(model.files, _READ_SECONDS)))
 
 
-def _run(
-    app: Preheat, model: Model, tuning: Tuning, work: Generate | None = None
-) -> tuple[Resident, Outcome]:
-    """In a worker of its own, so that the user's model stays loaded."""
-    supervisor = Supervisor(app.planner.load_plan)
-    try:
-        supervisor.configure(app.planner.oracle.engine, standby=False)
-        job = Job(state.Target(model, tuning), work, "Calibration")
-        supervisor.submit(job, "calibration", warm_up=True)
-        outcome = job.wait()
-    finally:
-        supervisor.close()
-    assert outcome.resident
-    return outcome.resident, outcome
+class _Loaded:
+    """A model in a worker of its own, so that the user's model stays loaded."""
+
+    def __init__(self, app: Preheat, stack: ExitStack, model: Model, tuning: Tuning) -> None:
+        app.planner.basis(model, tuning, detailed=False)  # sized first, as a listed model is
+        self._target = state.Target(model, tuning)
+        self._supervisor = Supervisor(app.planner.load_plan)
+        stack.callback(self._supervisor.close)
+        self._supervisor.configure(app.planner.oracle.engine, standby=False)
+        resident = self._run(None).resident
+        assert resident
+        self.resident = resident
+
+    def _run(self, work: Generate | None) -> Outcome:
+        job = Job(self._target, work, "Calibration")
+        self._supervisor.submit(job, "calibration", warm_up=True)
+        return job.wait()
+
+    def seconds_of_use(self) -> float:
+        """The load and a short chat."""
+        times = self.resident.times
+        return times.total - times.runtime + _REQUESTS_PER_LOAD * self._run(_REQUEST).seconds
 
 
-def _try_settings(app: Preheat, model: Model) -> None:
-    """Mapping is judged by the load alone; repacking by the load and a short request together."""
-    base = Tuning(context=512, mmap=True, repack=True)
-    (mapped, repacked), (read, _) = (
-        _run(app, model, replace(base, mmap=on), _REQUEST if on else None) for on in (True, False)
-    )
-    on_gpu = bool(mapped.buffers.devices)
-    app.learning.add(
-        Trial("mmap", on_gpu, *(r.times.weights + r.times.pcie for r in (mapped, read)))
-    )
-    if mapped.buffers.repacked_bytes:
-        runs = ((mapped, repacked), _run(app, model, replace(base, repack=False), _REQUEST))
-        app.learning.add(Trial("repack", False, *(o.seconds - r.times.runtime for r, o in runs)))
+def _time_load(app: Preheat, workers: ExitStack, model: Model, context: int) -> None:
+    """If the engine repacks the model, this also tries it without."""
+    tuning = Tuning(context=context, mmap=True, repack=True)
+    on = _Loaded(app, workers, model, tuning)
+    app.learning.add_load(on.resident)
+    if on.resident.buffers.repacked_bytes:
+        off = _Loaded(app, workers, model, replace(tuning, repack=False))
+        app.learning.add_load(off.resident)
+        turns = [(on.seconds_of_use(), off.seconds_of_use()) for _ in range(_TURNS)]
+        best = map(min, zip(*turns, strict=True))
+        app.learning.add(Trial(repack_setting(model.facts), False, *best))
+    # They stay while there is room. Memory that was freed a moment ago can be quicker to fill
+    # than any that a real load gets.
+    if on.resident.buffers.devices or app.hardware.ram().available_bytes < _SPARE_RAM:
+        workers.close()
+
+
+def _try_mapping(app: Preheat, model: Model) -> None:
+    with ExitStack() as stack:
+        loads = [
+            _Loaded(app, stack, model, Tuning(context=512, mmap=on, repack=True)).resident
+            for on in (True, False)
+        ]
+    seconds = (load.times.weights + load.times.pcie for load in loads)
+    app.learning.add(Trial("mmap", bool(loads[0].buffers.devices), *seconds))
 
 
 def calibrate(app: Preheat, report: Callable[[str], None]) -> None:
     try:
         app.profile.cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            dir=app.profile.cache, ignore_cleanup_errors=True
-        ) as folder:
+        with (
+            tempfile.TemporaryDirectory(
+                dir=app.profile.cache, ignore_cleanup_errors=True
+            ) as folder,
+            ExitStack() as workers,
+        ):
             generated = []
             for number, (shape, context) in enumerate(_MODELS, 1):
                 report(f"Timing load {number} of {len(_MODELS)}")
                 path = write_model(Path(folder, f"calibration-{number}.gguf"), shape)
                 generated.append(Describer().describe(candidate_at(str(path))))
-                app.learning.add_load(_run(app, generated[-1], Tuning(context=context))[0])
+                _time_load(app, workers, generated[-1], context)
             report("Comparing ways to load")
-            _try_settings(app, generated[-1])
+            _try_mapping(app, generated[-1])
+            workers.close()  # a mapped file cannot be made cold
             _measure_drives(app, [*app.library.rescan().models, *generated], report)
     except OSError as error:
         raise write_error(app.profile.cache, error) from error

@@ -65,7 +65,8 @@ class Learning:
             model.facts, options, resident.buffers, plan.fit.cards, standby=resident.from_standby
         )
         self._history.add(
-            LoadSample(load_key(model, options), workload, resident.times), model.name
+            LoadSample(load_key(model, options), workload, resident.times, resident.fetch),
+            model.name,
         )
         if resident.read_seconds and uncached >= _TELLING_SHARE * (model.size_bytes or 0):
             self._history.add(ReadSample(plan.drive.mount, uncached, resident.read_seconds))

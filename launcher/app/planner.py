@@ -32,6 +32,7 @@ from launcher.storage.settings import SettingsFile
 from launcher.worker.messages import Load, Snapshot
 
 _REPLANS = 4
+_ROOMY = ("fits", "spills")  # RAM to spare, in case a guess at the size is too high
 _NOT_WORTH_READING_AHEAD = 0.02  # of the file
 
 
@@ -255,6 +256,7 @@ class Planner:
             warm_up=warm_up,
             uncached_bytes=uncached if uncached > size * _NOT_WORTH_READING_AHEAD else 0,
             read_ahead=not forecast.always_cold,
+            filled_bytes=basis.filled_bytes(options, found) if found.verdict in _ROOMY else 0,
             snapshot=snapshot if settings.resume_conversations and not options.embeddings else None,
         )
         return LoadPlan(command, forecast.phases_now, found, basis.drive)

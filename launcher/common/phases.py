@@ -28,6 +28,13 @@ PHASE_MEANINGS = {
 }
 
 
+class Fetch(Struct, frozen=True):
+    """Fresh memory that other cores faulted in for a load."""
+
+    size: int = 0
+    seconds: float = 0.0  # of all those cores together
+
+
 class LoadTimes(Struct, frozen=True):
     """One load, in seconds. `prepare` is kept as its three parts, which scale differently."""
 

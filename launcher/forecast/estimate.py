@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from launcher.common.cache import digest
 from launcher.forecast.advice import Advice, Adviser
-from launcher.forecast.calibration import Calibration
+from launcher.forecast.calibration import Calibration, Workload, repack_setting
 from launcher.forecast.fit import Fit, fit
 from launcher.forecast.footprint import Footprint
 from launcher.forecast.load import DiskSpeed, LoadForecast, forecast_load, link_basis, workload_of
@@ -117,7 +117,9 @@ class Basis:
         streams = found.verdict in ("streams", "too-large")
         repack = tuning.repack
         if repack is None:
-            repack = not streams and self.calibration.favours("repack", on_gpu=False)
+            repack = not streams and self.calibration.favours(
+                repack_setting(self.model.facts), on_gpu=False
+            )
         mmap = tuning.mmap
         if mmap is None:
             buffers = found.buffers
@@ -137,14 +139,22 @@ class Basis:
             rpc_hosts=self.rpc_hosts,
         )
 
-    def load(self, options: EngineOptions, found: Fit) -> LoadForecast:
+    def workload(self, options: EngineOptions, found: Fit) -> Workload:
         buffers = found.buffers if options.repack else replace(found.buffers, repacked_bytes=0)
+        return workload_of(self.model.facts, options, buffers, found.cards, standby=self.standby)
+
+    def filled_bytes(self, options: EngineOptions, found: Fit) -> int:
+        """An earlier load knows it exactly, with or without a dry run."""
+        earlier = self.calibration.loads_of(load_key(self.model, options))
+        return (earlier[-1].workload if earlier else self.workload(options, found)).filled
+
+    def load(self, options: EngineOptions, found: Fit) -> LoadForecast:
         return forecast_load(
             self.model.size_bytes or 0,
-            workload_of(self.model.facts, options, buffers, found.cards, standby=self.standby),
+            self.workload(options, found),
             self.disk,
             self.calibration,
-            link=link_basis([card for card in found.cards if card.name in buffers.devices]),
+            link=link_basis([card for card in found.cards if card.name in found.buffers.devices]),
             key=load_key(self.model, options),
             cached_bytes=self.cached_bytes,
             free_ram=self.machine.ram.available_bytes,

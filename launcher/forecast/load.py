@@ -1,7 +1,6 @@
 """How long a load takes, by phase."""
 
 from collections.abc import Sequence
-from statistics import median
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -56,7 +55,7 @@ def disk_speed(drive: Drive, calibration: Calibration, stated: str | None = None
     """A class that the user states wins over measurements, and those over the detected class."""
     rates = [] if stated else calibration.read_rates(drive.mount)
     if rates:
-        rate = median(rates)
+        rate = calibration.read_rate(drive.mount)
         basis = f"measured: {rate_text(rate)} over {counted(len(rates), 'read')}"
         return DiskSpeed(rate, (min(*rates, rate * 0.85), max(*rates, rate * 1.15)), True, basis)
     label, rate = DRIVE_CLASSES[stated or drive.kind]
@@ -75,10 +74,11 @@ def workload_of(
     uploaded = sum(buffers.devices[card.name].weights for card in linked)
     copied = buffers.repacked_bytes if options.mmap else buffers.ram.weights
     copied += buffers.offloaded.weights - uploaded
-    k_quants = "_K" in (facts.quantization or "") and buffers.repacked_bytes > 0
+    k_quants = facts.k_quants and buffers.repacked_bytes > 0
     return Workload(
         fresh_process=0 if standby else 1,
         gpus=len(used),
+        helpers=options.helpers,
         layers=len(facts.weights.dense),
         vocabulary_entries=facts.vocabulary_entries,
         mapped=facts.weights.total if options.mmap else 0,
@@ -120,10 +120,15 @@ def forecast_load(
         times = replace(times, warmup=0.0)
     always_cold = free_ram is not None and size > free_ram
     # The file is read while the engine starts. A rated speed is too hopeful to earn that credit.
-    overlap = times.runtime + times.vocabulary if disk.measured and not always_cold else 0.0
+    overlaps = disk.measured and not always_cold
+    faults = calibration.fault_seconds(workload)
 
     def waited(count: int, rate: float = disk.rate) -> float:
-        return max(0.0, count / rate - overlap)
+        if not overlaps:
+            return count / rate
+        hidden = times.runtime + times.vocabulary + (faults if workload.helpers else 0.0)
+        crowded = calibration.fault_seconds(workload, count, rate) - faults
+        return max(count / rate - hidden, crowded)  # a fast read is bound by the cores instead
 
     low, high = (times.total * factor for factor in calibration.spread)
     cold_range = (low + waited(size, disk.bounds[1]), high + waited(size, disk.bounds[0]))
@@ -145,7 +150,7 @@ def forecast_load(
         cold_range=cold_range,
         cached_range=cold_range if always_cold else (low, high),
         basis={
-            "disk": disk.basis + (", read while the engine starts" if overlap else ""),
+            "disk": disk.basis + (", read while the engine starts" if overlaps else ""),
             "pcie": basis if timed_link else link,
             "runtime": basis,
             "prepare": basis,

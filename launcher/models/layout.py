@@ -1,10 +1,12 @@
 """How a model is laid out in memory: what is asked of the engine, and what it answers."""
 
+import sys
 from typing import Literal
 
 from msgspec import Struct
 
 KvType = Literal["f16", "q8_0", "q4_0"]
+_MOST_HELPERS = 4
 
 
 class Placement(Struct, frozen=True):
@@ -33,6 +35,11 @@ class EngineOptions(Struct, frozen=True):
     repack: bool = True
     embeddings: bool = False
     rpc_hosts: tuple[str, ...] = ()
+
+    @property
+    def helpers(self) -> int:
+        """The cores that fetch memory for the one that loads."""
+        return min(self.threads - 1, _MOST_HELPERS) if sys.platform == "linux" else 0
 
 
 class Usage(Struct, frozen=True):

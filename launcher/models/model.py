@@ -37,6 +37,10 @@ class Facts(Struct, frozen=True):
     shard_count: int = 1
     weights: Weights = Weights()
 
+    @property
+    def k_quants(self) -> bool:
+        return "_K" in (self.quantization or "")
+
 
 class Model(Struct, frozen=True):
     """One row of the list. With a `problem` it cannot be loaded."""

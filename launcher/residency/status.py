@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from launcher.common.errors import PreheatError
-from launcher.common.phases import LOAD_ORDER, LoadTimes
+from launcher.common.phases import LOAD_ORDER, Fetch, LoadTimes
 from launcher.forecast.fit import Fit
 from launcher.hardware.types import Drive
 from launcher.models.layout import Buffers
@@ -32,6 +32,7 @@ class Resident:
     times: LoadTimes
     buffers: Buffers
     read_seconds: float | None
+    fetch: Fetch
     from_standby: bool
     ready_at: float  # on `time.perf_counter`
 

@@ -286,6 +286,7 @@ class Supervisor:
             times=msgspec.structs.replace(loaded.times, runtime=runtime),
             buffers=loaded.buffers,
             read_seconds=loaded.read_seconds,
+            fetch=loaded.fetch,
             from_standby=load.from_standby,
             ready_at=at,
         )

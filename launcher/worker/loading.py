@@ -9,6 +9,7 @@ from launcher.worker import native
 from launcher.worker.breakdown import buffers_of
 from launcher.worker.engine import OpenModel, chosen_gpus
 from launcher.worker.messages import Load, Loaded, Progress, Reply
+from launcher.worker.prefault import Prefault
 from launcher.worker.read_ahead import ReadAhead
 from launcher.worker.session import Session
 
@@ -63,10 +64,11 @@ def load(
             send(Progress("pcie" if options.placement.devices else "prepare", fraction))
 
     native.log.listener = on_log
-    model = OpenModel(options, progress=on_progress)
-    native.log.listener = None
-    watch.switch("context")
-    session = Session(model)
+    with Prefault(command.filled_bytes, options.helpers) as prefault:
+        model = OpenModel(options, progress=on_progress)
+        native.log.listener = None
+        watch.switch("context")
+        session = Session(model)
     buffers = buffers_of(session.context, model.gpus)
     if command.warm_up:
         watch.switch("warmup")
@@ -80,4 +82,5 @@ def load(
     copy_seconds = watch.seconds.pop("copy", 0.0)
     watch.seconds["pcie"] = copy_seconds * uploaded / (uploaded + copied) if uploaded else 0.0
     watch.seconds["weights"] += copy_seconds - watch.seconds["pcie"]
-    return session, Loaded(LoadTimes(**watch.seconds), buffers, reader.seconds if reader else None)
+    read_seconds = reader.seconds if reader else None
+    return session, Loaded(LoadTimes(**watch.seconds), buffers, read_seconds, prefault.fetch)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from launcher.common.phases import LoadTimes
+from launcher.common.phases import Fetch, LoadTimes
 from launcher.models.layout import Buffers, EngineDevice, EngineOptions
 
 
@@ -39,6 +39,7 @@ class Load(Message, frozen=True):
     warm_up: bool = True
     uncached_bytes: int = 0
     read_ahead: bool = True
+    filled_bytes: int = 0  # the RAM that the load is expected to write to
     snapshot: Snapshot | None = None
 
 
@@ -97,6 +98,7 @@ class Loaded(Message, frozen=True):
     times: LoadTimes  # `runtime` counts from the `Load` message, not from the process's start
     buffers: Buffers
     read_seconds: float | None = None  # of the whole read-ahead, overlapped or not
+    fetch: Fetch = Fetch()
 
 
 class Token(Message, frozen=True):
