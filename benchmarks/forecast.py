@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from benchmarks.common import WORK, generated, starter, verdict
 from launcher.app import Preheat
 from launcher.app.calibrate import calibrate
 from launcher.common.reading import read_through
+from launcher.common.units import rate_text
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.model import Model
 from launcher.storage.profile import Profile
@@ -21,6 +23,7 @@ from launcher.storage.profile import Profile
 # worker's memory at hand, and fills it several times faster.
 _REST_SECONDS = 4.0
 _SETTLE_SECONDS = 20.0
+_CACHED_LOADS = 3
 
 
 @contextmanager
@@ -44,9 +47,11 @@ def _throttled(kind: str) -> Iterator[Path]:
             process.terminate()
 
 
-def _load(app: Preheat, model: Model) -> float:
+def _load(app: Preheat, model: Model, *, cached: bool) -> float:
     while not app.supervisor.standby_pid:
         time.sleep(0.02)
+    if cached:
+        sum(read_through(model.files))
     time.sleep(_REST_SECONDS)
     seconds = app.submit(model, None, "benchmark").wait().seconds
     app.unload("done")
@@ -59,7 +64,7 @@ def _load(app: Preheat, model: Model) -> float:
 def _measure(folder: Path, names: list[str], rated: str | None) -> dict[str, list[float]]:
     """Each source starts from a fresh profile and one calibration."""
     shutil.rmtree(WORK / "forecast", ignore_errors=True)
-    errors: dict[str, list[float]] = {"cold": [], "cached": [], "size / rated speed": []}
+    errors: dict[str, list[float]] = defaultdict(list)
     with Preheat(Profile.under(WORK / "forecast")) as app:
         app.library.add_folder(str(folder / "calibration.gguf"))
         for path in (WORK / "generated").glob("*.gguf"):  # so that each source starts alike
@@ -72,22 +77,26 @@ def _measure(folder: Path, names: list[str], rated: str | None) -> dict[str, lis
             estimate = app.planner.estimate(model, app.tuning_of(model))
             if not app.hardware.evict(model.files):
                 raise SystemExit(f"{name} cannot be made cold.")
-            cold = _load(app, model)
-            sum(read_through(model.files))
-            cached = _load(app, model)
+            cold = _load(app, model, cached=False)
+            cached = [_load(app, model, cached=True) for _ in range(_CACHED_LOADS)]
             naive = (model.size_bytes or 0) / DRIVE_CLASSES[rated or estimate.drive.kind].rate
-            pairs = (
-                (estimate.load.cold_seconds, cold),
-                (estimate.load.cached_seconds, cached),
-                (naive, cold),
-            )
-            for values, (said, real) in zip(errors.values(), pairs, strict=True):
-                values.append(100 * abs(said - real) / real)
+            load = estimate.load
+            pairs = {
+                "forecast, cold": (load.cold_seconds, cold),
+                "forecast, cached": (load.cached_seconds, cached[0]),
+                "forecast, typical cached": (load.cached_seconds, median(cached)),
+                "size / rated speed, cold": (naive, cold),
+                "one cached load as the forecast of the next": (cached[0], cached[1]),
+            }
+            for case, (said, real) in pairs.items():
+                errors[case].append(100 * abs(said - real) / real)
             print(
                 f"  {name:16}{(model.size_bytes or 0) / 1e9:5.2f} GB",
-                *(f"{said:6.2f} s for {real:5.2f}" for said, real in pairs[:2]),
+                f"{load.cold_seconds:6.2f} s for {cold:5.2f} {load.cached_seconds:6.2f} s for",
+                *(f"{seconds:.2f}" for seconds in cached),
                 flush=True,
             )
+        print(f"  It read {rate_text(app.learning.calibration.read_rate(estimate.drive.mount))}.")
     return errors
 
 
@@ -129,7 +138,7 @@ def main() -> None:
         by_source = ", ".join(f"{median(errors[case]):.0f}" for errors in results)
         title = f"Median % error, {case} (by source: {by_source})"
         overall = median(e for errors in results for e in errors[case])
-        if case in ("cold", "cached"):
+        if case.startswith("forecast"):
             verdict(title, overall, at_most=15)
         else:
             print(f"{title}: {overall:.3g}")

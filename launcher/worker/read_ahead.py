@@ -1,11 +1,16 @@
 """Reads a model's files while the engine is still starting."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from launcher.common.reading import read_through
+
+_REVISIT_SECONDS = 2.0
+_REVISIT_SHARE = 0.1  # of the time, at most
 
 
 class ReadAhead(threading.Thread):
@@ -13,6 +18,7 @@ class ReadAhead(threading.Thread):
         super().__init__(daemon=True)
         self._files = files
         self._fraction = 0.0
+        self._read = 0
         self.seconds: float | None = None
         self.start()
 
@@ -21,16 +27,29 @@ class ReadAhead(threading.Thread):
         try:
             total = sum(map(os.path.getsize, self._files))
             for count in read_through(self._files):
-                self._fraction += count / total
+                self._read += count
+                self._fraction = self._read / total
         except OSError:
             return  # the engine meets the same fault, and reports it
         self.seconds = time.perf_counter() - started
 
     def wait(self, report: Callable[[float], None]) -> None:
         """Reports only while bytes arrive, so that a dead drive shows as a stall."""
-        reported = None
+        reported, revisit_at = None, time.monotonic() + _REVISIT_SECONDS
         while self.is_alive():
             if reported != self._fraction:
                 reported = self._fraction
                 report(reported)
+            if sys.platform == "linux" and (started := time.monotonic()) > revisit_at:
+                self._revisit()
+                spent = time.monotonic() - started
+                revisit_at = started + max(_REVISIT_SECONDS, spent / _REVISIT_SHARE)
             self.join(0.1)
+
+    def _revisit(self) -> None:
+        """Linux is quick to drop pages that were used once, and they would be read twice."""
+        left = self._read
+        with suppress(OSError):
+            for count in read_through(self._files):
+                if (left := left - count) < count or not self.is_alive():
+                    return
