@@ -43,6 +43,11 @@ def failure() -> PreheatError:
             "or close other programs.",
             "out-of-memory",
         )
+    if "MoE cache is too small" in text:
+        return PreheatError(
+            "The card has too little room left for a cache of experts. Set Experts to Automatic.",
+            "expert-cache",
+        )
     cause = (
         re.sub(r"^(\w+: )+(error loading model: )?", "", lines[0]) if lines else "no reason given"
     )

@@ -16,8 +16,9 @@ from typing import Self
 from launcher.common.phases import Fetch
 from launcher.common.units import MIB
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_GLIBC_DEFAULTS = {_M_TRIM_THRESHOLD: 128 * 1024, _M_MMAP_MAX: 65_536}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+# Once told anything, glibc stops raising the two thresholds by itself. These are its highest.
+_AFTERWARDS = {_M_TRIM_THRESHOLD: 64 * MIB, _M_MMAP_THRESHOLD: 32 * MIB, _M_MMAP_MAX: 65_536}
 _MADV_POPULATE_WRITE = 23  # Linux 5.14. It leaves the contents alone, so it may race the engine.
 _CHUNK = 2 * MIB  # a huge page. The engine cannot map anything while one is being fetched
 
@@ -69,7 +70,7 @@ class Prefault:
         for thread in self._threads:
             thread.join()
         if self._libc:
-            for option, value in _GLIBC_DEFAULTS.items():
+            for option, value in _AFTERWARDS.items():
                 self._libc.mallopt(option, value)
             self._libc.malloc_trim(0)  # what was fetched in vain, and the load's scratch space
 

@@ -45,16 +45,21 @@ def test_calibration_turns_assumptions_into_measurements(app, tiny):
 
     assert basis().startswith("assumed")
     calibrate(app, lambda _: None)
-    assert basis() == "measured: 4 loads of other models"
+    loads = app.learning.calibration.loads
+    repacked = [load for load in loads if load.workload.copied or load.workload.copied_k_quants]
+    assert basis() == f"measured: {4 + len(repacked)} loads of other models"
     assert bool(
         app.learning.calibration.read_rates(app.planner.drive_of(tiny.path).mount)
     ) == app.hardware.evict(tiny.files)
-    assert app.history.latest(Trial, 2)[0].setting == "mmap"
+    assert [trial.setting for trial in app.history.latest(Trial, None)] == [
+        *("repack" if load.workload.copied else "repack_k_quants" for load in repacked),
+        "mmap",
+    ]
     assert not list(app.profile.cache.rglob("*.gguf"))
 
 
 @pytest.mark.parametrize(("off_seconds", "stays_on"), [(0.9, True), (0.5, False)])
-def test_mapping_and_repacking_follow_the_trials(app, add_model, off_seconds, stays_on):
+def test_mapping_follows_only_a_clear_trial(app, add_model, off_seconds, stays_on):
     def options(model):
         return app.planner.estimate(model, app.tuning_of(model)).options
 
@@ -62,8 +67,20 @@ def test_mapping_and_repacking_follow_the_trials(app, add_model, off_seconds, st
     copied = app.planner.estimate(model, app.tuning_of(model)).fit.buffers.repacked_bytes > 0
     app.learning.add(Trial("mmap", False, 1.0, off_seconds))
     assert options(model).mmap == (stays_on or not copied)
-    app.learning.add(Trial("repack", False, 1.0, off_seconds))
-    assert (options(model).repack, options(model).mmap) == (stays_on, True)
+    app.learning.add(Trial("repack", False, 1.0, 0.5))
+    assert options(model).mmap  # the weights are used in place
+
+
+def test_repacking_follows_the_trial_of_its_kind_of_quantization(app, add_model):
+    def repacks(quantization):
+        path = add_model(quantization, replace(shapes.SLOW, quantization=quantization))
+        model = app.library.resolve(path)
+        return app.planner.estimate(model, app.tuning_of(model)).options.repack
+
+    assert (repacks("Q4_0"), repacks("Q4_K")) == (True, True)
+    app.learning.add(Trial("repack", False, 1.0, 1.3))
+    app.learning.add(Trial("repack_k_quants", False, 1.0, 0.9))
+    assert (repacks("Q4_0"), repacks("Q4_K")) == (True, False)
 
 
 def test_a_file_is_kept_cached_unless_ram_is_short_and_less_eagerly_each_time(

@@ -75,7 +75,8 @@ def test_the_cache_equals_that_of_published_logs(app, model_of, shape, context, 
     assert estimate.fit.buffers.whole.kv == mebibytes * MIB
 
 
-def test_a_14b_model_on_a_12_gb_card(app, model_of):
+def test_a_14b_model_on_a_12_gb_card(app, model_of, monkeypatch):
+    monkeypatch.setattr(app.hardware, "cores", lambda: 8)
     model = model_of(shapes.QWEN_14B, hollow=True)
     assert model.size_bytes == pytest.approx(9.0e9, rel=0.01)
 
@@ -85,7 +86,7 @@ def test_a_14b_model_on_a_12_gb_card(app, model_of):
     small, large = on_card(Tuning(context=8192)), on_card(Tuning(context=32768))
     assert (small.fit.verdict, small.warnings, large.fit.verdict) == ("fits", (), "spills")
     assert small.speed.low < 43 < small.speed.high
-    assert large.speed.high < small.speed.low
+    assert large.speed.low < 16.9 < large.speed.high < small.speed.low
     spill, paging = (w for w in large.warnings if w.code != "exceeds-ram")
     assert (spill.code, paging.code) == ("vram-spill", "wddm-paging")
     assert str(large.speed) in spill.message
@@ -163,6 +164,29 @@ def test_offload_to_real_devices(rpc, app, model_of, caplog, shape, rooms, verdi
     outcome = ask(app, model)
     assert outcome.finished.tokens == on_cpu
     assert outcome.record.phases["pcie"] > 0
+
+
+def test_the_cache_of_experts_is_planned_and_changes_no_reply(rpc, app, model_of):
+    model, tuning = model_of(shapes.MIXTURE), Tuning(experts="cache")
+    on_cpu = ask(app, model).finished.tokens
+    app.settings.update(rpc_hosts=rpc(DRIVER_ALLOWANCE + 44 * MIB))
+    fit = app.planner.estimate(model, tuning).fit
+    outcome = ask(app, model, tuning=tuning)
+    (card,) = fit.cards
+    planned, loaded = (b.devices[card.name] for b in (fit.buffers, outcome.resident.buffers))
+    without = app.planner.estimate(model, Tuning(experts="ram")).fit.buffers.devices[card.name]
+    assert loaded.total == pytest.approx(planned.total, rel=0.01)
+    assert without.total + MIB < loaded.total <= card.budget
+    assert outcome.finished.tokens == on_cpu
+
+
+def test_no_room_for_a_cache_of_experts_is_named(rpc, app, model_of):
+    model = model_of(shapes.MIXTURE)
+    app.settings.update(rpc_hosts=rpc(DRIVER_ALLOWANCE + 44 * MIB))
+    used = app.planner.basis(model, Tuning()).fit(Tuning(experts="ram")).buffers.offloaded.total
+    app.settings.update(rpc_hosts=rpc(DRIVER_ALLOWANCE + used + 10_000))
+    (warning,) = app.planner.estimate(model, Tuning(experts="cache")).warnings
+    assert "Set Experts to Automatic" in warning.message
 
 
 def test_the_tensor_types_are_the_engine_s():

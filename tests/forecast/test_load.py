@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from launcher.common.phases import LOAD_PHASES, LoadTimes
+from launcher.common.phases import LOAD_PHASES, Fetch, LoadTimes
 from launcher.forecast.calibration import Calibration, LoadSample, ReadSample, Workload
 from launcher.forecast.load import disk_speed, forecast_load
 from launcher.hardware.types import Drive, Link
@@ -112,3 +112,36 @@ def test_one_disturbed_load_cannot_spoil_other_models_forecasts():
     small, large = Workload(read_per_token=10**8), Workload(read_per_token=10**10)
     disturbed = Calibration([LoadSample("small", small, LoadTimes(warmup=2.0))])
     assert disturbed.predict(large).warmup == pytest.approx(2 * Calibration().predict(large).warmup)
+
+
+@pytest.mark.parametrize("helpers", [0, 1, 4])
+def test_page_faults_are_priced_apart_and_shared_among_the_helpers(helpers):
+    def load(size, helpers):
+        """Repacking takes 1 s for each GB, and fresh memory 3 s on one core."""
+        seconds = max(size / 1e9, size / 1e9 * (1 + 3) / (helpers + 1))
+        fetched = round(min(size, seconds * helpers / 3 * 1e9))
+        return LoadSample(
+            str(size),
+            Workload(loads=0, copied=size, helpers=helpers),
+            LoadTimes(weights=seconds),
+            Fetch(fetched, fetched * 3 / 1e9),
+        )
+
+    calibration = Calibration([load(size * 10**8, 1) for size in (1, 2, 3)])
+    unseen = load(5 * 10**9, helpers)
+    assert calibration.predict(unseen.workload).total == pytest.approx(unseen.times.total, rel=0.01)
+
+
+def test_loads_from_disk_count_only_until_there_is_a_cached_one():
+    work = Workload(read_per_token=10**9)
+    cold, cached = (
+        LoadSample("m", work, times)
+        for times in (LoadTimes(disk=5, warmup=2), LoadTimes(warmup=0.1))
+    )
+    assert Calibration([cold] * 3).predict(work, "m").warmup == pytest.approx(2)
+    assert Calibration([cold] * 3 + [cached]).predict(work, "m").warmup == pytest.approx(0.1)
+
+
+def test_a_long_read_outweighs_short_ones_that_the_drive_had_cached():
+    reads = [ReadSample("/", 10**8, 0.02)] * 3 + [ReadSample("/", 4 * 10**9, 8)]
+    assert disk_speed(Drive("/"), Calibration(reads=reads)).rate == pytest.approx(0.5e9)
