@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import psutil
@@ -49,6 +50,11 @@ def _named(holder: Holder) -> Holder:
         return replace(holder, name=psutil.Process(holder.pid).name())
     except (psutil.Error, OSError):
         return replace(holder, name=f"process {holder.pid}")
+
+
+@cache
+def _physical_cores() -> int | None:
+    return psutil.cpu_count(logical=False)
 
 
 class Hardware:
@@ -97,7 +103,7 @@ class Hardware:
     def cores(self) -> int:
         """Physical cores that this process may use."""
         allowed = len(psutil.Process().cpu_affinity())
-        return min(psutil.cpu_count(logical=False) or allowed, allowed)
+        return min(_physical_cores() or allowed, allowed)
 
     def on_battery(self) -> bool:
         with suppress(OSError):

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QLayout, QWidget
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
@@ -100,9 +100,10 @@ class ForecastTab(QWidget):
             ),
         )
         toggles = []
-        for text, section in (("Model settings", form), ("What if…", imagined)):
-            section.hide()
-            toggles.append(button(text, partial(self._toggle, section)))
+        places = column(), column()
+        sections = zip(("Model settings", "What if…"), (form, imagined), places, strict=True)
+        for text, section, place in sections:
+            toggles.append(button(text, partial(self._toggle, section, place)))
             toggles[-1].setCheckable(True)
         self._scroll = scrolling(
             column(
@@ -110,8 +111,7 @@ class ForecastTab(QWidget):
                 self._fit_card,
                 self._warnings,
                 row(*toggles, None),
-                form,
-                imagined,
+                *places,
                 None,
                 spacing=10,
             ),
@@ -120,8 +120,12 @@ class ForecastTab(QWidget):
         self.setLayout(column(self._scroll))
         self._await("Forecasting…")
 
-    def _toggle(self, section: QWidget) -> None:
-        section.setVisible(section.isHidden())
+    def _toggle(self, section: QWidget, place: QLayout) -> None:
+        """A section joins the tab when it is first wanted, because styling its fields is slow."""
+        wanted = section.isHidden()
+        if section.parent() is None:
+            place.addWidget(section)
+        section.setVisible(wanted)
         if section.isVisible():
             QTimer.singleShot(50, self, lambda: self._scroll.ensureWidgetVisible(section))
         elif section.isAncestorOf(self.what_if):

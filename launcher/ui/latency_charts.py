@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 from launcher.common.phases import LOAD_PHASES, REQUEST_PHASES
 from launcher.common.units import seconds_text
 from launcher.forecast.latency import RequestRecord, Summary
-from launcher.ui.theme import colour
+from launcher.ui.theme import Colours, colour, colours
 from launcher.ui.widgets.basics import column
 
 _LEAST_SLOTS = 12
@@ -59,6 +59,7 @@ class LatencyCharts(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
+        self._drawn: tuple[Sequence[RequestRecord], Summary, Colours] | None = None
         self.canvas = pg.GraphicsLayoutWidget()
         self.canvas.setAccessibleName("Latency charts")
         self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -114,7 +115,11 @@ class LatencyCharts(QWidget):
                     axis.setLabel(text, color=colour("muted").name())
 
     def display(self, records: Sequence[RequestRecord], summary: Summary) -> None:
-        self._dress()
+        if self._drawn == (records, summary, colours()):
+            return
+        if not self._drawn or self._drawn[2] is not colours():
+            self._dress()
+        self._drawn = (records, summary, colours())
         self._display_requests(records)
         self._display_comparison(summary)
 

@@ -146,6 +146,8 @@ class LatencyTab(QWidget):
             self.charts = LatencyCharts()
             self.charts.picked.connect(self._pick_place)
             self._canvas.addWidget(self.charts)
+            self.refresh()  # filling them in the same go would hold the window up
+            return
         self._shown = shown
         chosen = self._app.chosen
         prefix = "" if chosen and shown.subject == chosen.name else f"{shown.subject}: "

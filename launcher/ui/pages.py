@@ -3,15 +3,21 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
+from launcher.common.turns import right_of_way
 from launcher.ui.background import Background
 from launcher.ui.widgets.basics import column
 
+_BREATH_MILLISECONDS = 4
+
 
 class Page(QWidget):
+    filled = Signal()
+
     def __init__(self, background: Background, module: str, make: Callable[[], QWidget]) -> None:
         super().__init__()
         self._background = background
@@ -20,6 +26,7 @@ class Page(QWidget):
         self._enabled = self._covered = self._wants_focus = False
         self._cover: QWidget | None = None
         self._box = column()
+        self._made: QWidget | None = None
         self.content: QWidget | None = None
         self.setLayout(self._box)
 
@@ -53,12 +60,20 @@ class Page(QWidget):
             )
 
     def _fill(self) -> None:
-        if self.content is None:
-            self.content = self._make()
-            self._box.addWidget(self.content)
+        """Building and showing each take long, so the window handles input between them."""
+        if self._made is None:
+            self._made = self._make()
+            self._box.addWidget(self._made)
+            self._made.hide()
+            QTimer.singleShot(_BREATH_MILLISECONDS, self, self._reveal)
+
+    def _reveal(self) -> None:
+        self.content = self._made
+        with right_of_way():
             self.set_covered(self._covered)
-            if self._wants_focus:
-                self.take_focus()
+        if self._wants_focus:
+            self.take_focus()
+        self.filled.emit()
 
 
 def make_pages(

@@ -38,6 +38,7 @@ class Colours(NamedTuple):
     selected: str
     good: str
     warn: str
+    caution: str  # behind a warning; `warn` is dark enough to read, and would look muddy
     bad: str
     focus: str
 
@@ -53,6 +54,7 @@ LIGHT = Colours(
     selected="#fdece1",
     good="#17794a",
     warn="#946000",
+    caution="#ffb300",
     bad="#c02c2c",
     focus="#9aa1ad",
 )
@@ -67,6 +69,7 @@ DARK = Colours(
     selected="#3b2a20",
     good="#55cf8f",
     warn="#efbb4c",
+    caution="#efbb4c",
     bad="#ff7d7d",
     focus="#6b7380",
 )

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtGui import (
     QCloseEvent,
     QDragEnterEvent,
@@ -23,6 +23,7 @@ from PySide6.QtWidgets import (
 
 from launcher.app import Preheat
 from launcher.app.downloads import Transfer
+from launcher.common.turns import right_of_way
 from launcher.models.model import Model
 from launcher.ui import pages, theme
 from launcher.ui.background import Background
@@ -109,6 +110,10 @@ class Window(QWidget):
         for keys, action in actions.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
 
+    def event(self, event: QEvent) -> bool:
+        with right_of_way():  # all painting in the window starts here
+            return super().event(event)
+
     def paintEvent(self, event: QPaintEvent) -> None:
         if not self._started:
             QTimer.singleShot(0, self, self.start)
@@ -124,7 +129,10 @@ class Window(QWidget):
         self.my_models.rescan()
         for page in self.pages.values():
             page.enable()
-        self.footer.apply_endpoint()
+        if self.pages["Forecast"].isVisible():  # importing the server would slow its building
+            self.pages["Forecast"].filled.connect(self.footer.apply_endpoint)
+        else:
+            self.footer.apply_endpoint()
         self.footer.refresh()
 
     def shut_down(self) -> None:

@@ -43,10 +43,11 @@ class Callout(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         area = QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5)
         sign = QRectF(13, self.label.geometry().center().y() - 8, 17, 17)
+        tint = "caution" if self._tone == "warn" else self._tone
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(colour(self._tone, 90))
-            painter.setBrush(colour(self._tone, 24))
+            painter.setPen(colour(tint, 110))
+            painter.setBrush(colour(tint, 30))
             painter.drawRoundedRect(area, 8, 8)
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(colour(self._tone))
