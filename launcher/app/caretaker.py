@@ -66,9 +66,12 @@ class Caretaker(threading.Thread):
 
     def _pause(self) -> float | None:
         settings = self._app.settings.now
-        if self._app.paging.worst:
+        resident = self._app.status.resident
+        fresh = resident and time.perf_counter() - resident.ready_at < _LEISURELY_SECONDS
+        # The counters of a new process may take a moment to appear.
+        if self._app.paging.worst or (resident and resident.buffers.devices and fresh):
             return _PAGING_SECONDS
-        needed = self._app.status.resident or settings.keep_cached or settings.release_on_battery
+        needed = resident or settings.keep_cached or settings.release_on_battery
         return _LEISURELY_SECONDS if needed else None
 
     def tend(self) -> None:

@@ -92,7 +92,9 @@ def gpu_readings(gpu: Gpu) -> dict[str, str]:
     )
     readings = {
         "Memory": f"{size_text(gpu.used_bytes)} of {size_text(gpu.total_bytes)} in use",
-        "Held by": UNKNOWN if gpu.holders is None else holders or "nothing",
+        "Held by": UNKNOWN
+        if gpu.holders is None
+        else holders or "no program that the driver names",
         "Link": "none: it shares the system's RAM"
         if gpu.unified
         else link

@@ -104,7 +104,8 @@ class Recorder:
                     record, cause=diagnose(self._evidence(record, outcome, resident, paging))
                 )
         self._history.add(record, record.model)
-        if record.start == "first":
+        unknown = record.traffic and not self._learning.bandwidths.knows(record.traffic)
+        if record.start == "first" or unknown:
             self._learning.learn_speeds()
         self.recorded.emit(job, record)
 

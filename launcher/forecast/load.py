@@ -135,10 +135,11 @@ def forecast_load(
     own = len(calibration.loads_of(key))
     basis = "assumed: no load has been timed on this machine"
     if calibration.loads:
-        basis = (
-            f"measured: {counted(own or len(calibration.loads), 'load')} of "
-            f"{'this model' if own else 'other models'}"
-        )
+        count = own or len(calibration.loads)
+        whose = "this model" if own else "another model" if count == 1 else "other models"
+        basis = f"measured: {counted(count, 'load')} of {whose}"
+        if workload.gpus and not any(load.workload.gpus for load in calibration.loads):
+            basis += "; the GPU's part is assumed"
     timed_link = (
         not nominal_link and workload.link_seconds and any(s.times.pcie for s in calibration.loads)
     )

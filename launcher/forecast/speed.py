@@ -18,6 +18,7 @@ _ASSUMED_GPU: Bounds = (220e9, 450e9)  # a mid-range card
 _REACHED_SHARE: Bounds = (0.55, 0.85)  # of a card's rated bandwidth
 _GPU_SECONDS_PER_TOKEN = 0.0015  # launching kernels, however small the model
 _LEAST_TELLING_BYTES = {"ram": 50e6, "gpu": 1e9}  # below this, overheads hide the bandwidth
+_ENOUGH_REPLIES = 3  # so that one that met a busy machine is outvoted
 
 
 class Traffic(Struct, frozen=True):
@@ -47,6 +48,9 @@ class Bandwidths(Struct, frozen=True):
     ram: float | None = None
     gpu: float | None = None
 
+    def knows(self, traffic: Traffic) -> bool:
+        return bool((self.ram or not traffic.ram) and (self.gpu or not traffic.gpu))
+
 
 def traffic_of(facts: Facts, placement: Placement) -> Traffic:
     weights = facts.weights
@@ -69,7 +73,9 @@ def learn_bandwidths(replies: Sequence[tuple[Traffic, float]]) -> Bandwidths:
         for t, speed in replies
         if not t.ram and t.gpu > _LEAST_TELLING_BYTES["gpu"]
     ]
-    return Bandwidths(median(ram) if ram else None, median(gpu) if gpu else None)
+    return Bandwidths(
+        *(median(seen) if len(seen) >= _ENOUGH_REPLIES else None for seen in (ram, gpu))
+    )
 
 
 def _around(measured: float | None) -> Bounds | None:
@@ -108,5 +114,4 @@ def forecast_speed(
         )
         for end in (0, 1)
     )
-    measured = bool((learned.ram or not traffic.ram) and (learned.gpu or not traffic.gpu))
-    return SpeedRange(low, high, measured and not streamed)
+    return SpeedRange(low, high, learned.knows(traffic) and not streamed)

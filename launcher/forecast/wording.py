@@ -1,6 +1,6 @@
 """An estimate in words, the same in the window and on the command line."""
 
-from launcher.common.units import seconds_text, size_text
+from launcher.common.units import counted, seconds_text, size_text
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.load import LoadForecast
 from launcher.forecast.speed import Bounds
@@ -36,7 +36,10 @@ def load_detail(load: LoadForecast) -> str:
 
 def fit_headline(estimate: Estimate) -> str:
     fit = estimate.fit
-    where = "on the GPU" if fit.cards else "in RAM"
+    used = len(fit.placement.devices)
+    where = "in RAM" if not fit.cards else f"across {used} GPUs" if used > 1 else "on the GPU"
+    if fit.cards and estimate.tuning.gpu_layers is not None:
+        where = f"as you set it, with {counted(fit.placement.gpu_layers, 'layer')} {where}"
     words = {
         "fits": f"Fits {where}",
         "tight": f"Only just fits {where}",
@@ -45,8 +48,6 @@ def fit_headline(estimate: Estimate) -> str:
         "too-large": "Too large for this machine",
         "unknown": "Whether it fits is unknown",
     }[fit.verdict]
-    if fit.verdict in ("fits", "tight") and fit.cards and estimate.tuning.gpu_layers is not None:
-        words += f" (you chose {fit.placement.gpu_layers} GPU layers)"
     if estimate.speed:
         words += (
             f" · about {estimate.speed} "

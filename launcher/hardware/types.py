@@ -31,7 +31,7 @@ DRIVE_CLASSES = {
     "host-share": DriveClass("Host share", 0.1e9),
     "virtual": DriveClass("Virtual disk", 0.55e9),
     "ram": DriveClass("RAM disk", 10e9),
-    "unknown": DriveClass("Unknown", 0.55e9),
+    "unknown": DriveClass("Unknown drive", 0.55e9),
 }
 
 

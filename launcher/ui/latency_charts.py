@@ -83,6 +83,10 @@ class LatencyCharts(QWidget):
         for total in self.totals:
             self._compared.addItem(total)
         self.canvas.scene().sigMouseClicked.connect(self._clicked)
+        policy = self.canvas.sizePolicy()
+        policy.setRetainSizeWhenHidden(True)
+        self.canvas.setSizePolicy(policy)
+        self.canvas.hide()
         self.setLayout(column(self.canvas))
 
     def _plot(self, *place: int, **options: Any) -> Any:
@@ -120,6 +124,7 @@ class LatencyCharts(QWidget):
         if not self._drawn or self._drawn[2] is not colours():
             self._dress()
         self._drawn = (records, summary, colours())
+        self.canvas.setVisible(bool(records))  # empty axes would show a made-up scale
         self._display_requests(records)
         self._display_comparison(summary)
 
@@ -163,7 +168,7 @@ class LatencyCharts(QWidget):
             notes["First request"] = f" (load {load})"
         if summary.steady_median and summary.steady_p95:
             rows["Steady, median"] = {"prefill": summary.steady_median}
-            rows["Steady, p95"] = {"prefill": summary.steady_p95}
+            rows["Steady, slowest 5%"] = {"prefill": summary.steady_p95}
         self.compared.display(list(rows.values()))
         self._compared.getAxis("left").setTicks([list(enumerate(rows, 1))])
         sums = [sum(phases.values()) for phases in rows.values()]

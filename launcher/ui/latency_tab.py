@@ -102,13 +102,14 @@ class LatencyTab(QWidget):
             ),
         )
         self._progress = Label(muted=True, wrap=True)
+        self._save = button("Save chart…", self._save_chart)
         tools = row(
             self.bench,
             self._progress,
             self.listed,
             self._scope,
             button("Export CSV…", self._export),
-            button("Save chart…", self._save_chart),
+            self._save,
             grow=self._progress,
         )
         self.setLayout(column(self._views, self.why, tools, grow=self._views))
@@ -154,6 +155,7 @@ class LatencyTab(QWidget):
         empty = "No requests yet. Ask something in Try it, or run the benchmark."
         self.sentence.setText(prefix + shown.summary.sentence if shown.requests else empty)
         self.charts.display(shown.requests, shown.summary)
+        self._save.setEnabled(bool(shown.requests))
         first = shown.summary.first
         drawn = [
             *(record.phases for record in shown.requests),

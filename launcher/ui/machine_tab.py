@@ -48,18 +48,20 @@ class MachineTab(QWidget):
         self._app = app
         self._background = background
         self._engines = Engines(app)
+        self._working = False
         self._shape: object = None
         self._problems_shown: object = None
         self._values: dict[tuple[str, str], Label] = {}
         self._problems, self._gpus, self._drives = Callouts(), column(spacing=10), column()
         self._computer, self._engine = Label(wrap=True), Label(wrap=True)
         self._activity = Label(muted=True, wrap=True)
-        self._builds = Choice("Engine build", (), lambda _: None)
+        self._builds = Choice("Engine build", (), self._offer_switch)
         self._switch = button(
             "Switch",
             lambda: self._take(str(self._builds.value)),
             hint="A new build is downloaded, checked and tested first. You can always switch back.",
         )
+        self._switch.setEnabled(False)
         copy = button(
             "Copy diagnostics",
             self._copy,
@@ -112,6 +114,7 @@ class MachineTab(QWidget):
                 for b in builds
             )
             self._builds.select(self._engines.in_use)
+            self._offer_switch()
         for gpu, values in readings.items():
             for name, value in values.items():
                 self._values[gpu, name].setText(value)
@@ -173,6 +176,9 @@ class MachineTab(QWidget):
         self._app.settings.update(drive_classes={**others, mount: kind} if kind else others)
         self.refresh()
 
+    def _offer_switch(self, *_: object) -> None:
+        self._switch.setEnabled(not self._working and self._builds.value != self._engines.in_use)
+
     def _take(self, name: str | None) -> None:
         show = self._background.on_gui(self._activity.setText)
         last = ""
@@ -191,15 +197,17 @@ class MachineTab(QWidget):
             else:
                 self._engines.install(name or self._engines.recommended(), report)
 
-        if self._switch.isEnabled():
+        if not self._working:
+            self._working = True
             self._switch.setEnabled(False)
             self._activity.setText("Working…")
             self._background.run("engine", work, self._taken, self._taken)
 
     def _taken(self, error: PreheatError | None) -> None:
-        self._switch.setEnabled(True)
+        self._working = False
         self._activity.setText("")
         self._builds.select(self._engines.in_use)
+        self._switch.setEnabled(False)
         if error:
             self._background.failed.emit(error.message)
         else:

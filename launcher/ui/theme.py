@@ -119,6 +119,7 @@ QScrollBar::handle {{ background: {border}; border-radius: 3px; margin: 2px; min
 QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
 QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
 QSplitter::handle {{ background: transparent; }}
+QBalloonTip QLabel {{ color: black; }} /* Qt's own tray notice is pale in every theme */
 QToolTip {{ background: {card}; color: {text}; border: 1px solid {border}; padding: 5px; }}
 """
 

@@ -62,6 +62,7 @@ class TuningForm(QWidget):
             )
             label = Label(title, muted=True)
             label.setToolTip(tip(hint))
+            label.setIndent(number % 2 * 12)
             grid.addWidget(label, number // 2, number % 2 * 2)
             grid.addWidget(choice, number // 2, number % 2 * 2 + 1)
             grid.setColumnStretch(number % 2 * 2 + 1, 1)

@@ -10,6 +10,7 @@ import pytest
 
 from launcher.common.units import GIB, MIB
 from launcher.forecast.machine import DRIVER_ALLOWANCE, WhatIf
+from launcher.forecast.wording import fit_headline
 from launcher.models.header import tensor_types
 from launcher.models.tuning import Tuning
 from tests.support import shapes
@@ -94,6 +95,7 @@ def test_a_14b_model_on_a_12_gb_card(app, model_of, monkeypatch):
     fixes = [*spill.fixes, *on_card(Tuning(context=20_480)).warnings[0].fixes]
     assert {fix.tuning.kv_type for fix in fixes} == {"f16", "q8_0"}
     assert {on_card(fix.tuning).fit.verdict for fix in fixes} <= {"fits", "tight"}
+    assert "with 10 layers on the GPU" in fit_headline(on_card(Tuning(gpu_layers=10)))
     (on_linux,) = on_card(Tuning(context=32768), "linux").warnings
     assert "CUDA load that is too large for the card fails" in on_linux.message
 

@@ -145,3 +145,15 @@ def test_loads_from_disk_count_only_until_there_is_a_cached_one():
 def test_a_long_read_outweighs_short_ones_that_the_drive_had_cached():
     reads = [ReadSample("/", 10**8, 0.02)] * 3 + [ReadSample("/", 4 * 10**9, 8)]
     assert disk_speed(Drive("/"), Calibration(reads=reads)).rate == pytest.approx(0.5e9)
+
+
+def test_loads_on_the_cpu_are_not_passed_off_as_a_measurement_of_the_gpu():
+    calibration = Calibration([LoadSample("m", Workload(), LoadTimes(runtime=0.01))])
+    on_cpu, on_gpu = (
+        forecast_load(
+            SIZE, Workload(gpus=gpus), disk_speed(Drive("/"), calibration), calibration, link=""
+        ).basis["runtime"]
+        for gpus in (0, 1)
+    )
+    assert on_cpu == "measured: 1 load of another model"
+    assert on_gpu == f"{on_cpu}; the GPU's part is assumed"

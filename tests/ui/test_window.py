@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QImage
 from PySide6.QtWidgets import (
     QAbstractButton,
@@ -108,7 +108,11 @@ def test_the_list_sorts_filters_and_notices_new_and_dropped_files(app, add_model
         )
     )
     user.waits(lambda: len(table.rows) == 4)
-    table.horizontalHeader().setSortIndicator(1, Qt.SortOrder.DescendingOrder)
+    header = table.horizontalHeader()
+    size = QPoint(header.sectionViewportPosition(1) + 15, 10)
+    for heading in ("Size ↑", "Size ↓"):
+        user.qtbot.mouseClick(header.viewport(), Qt.MouseButton.LeftButton, pos=size)
+        assert table.model().headerData(1, Qt.Orientation.Horizontal) == heading
     assert column(table) == ["d", "b-large", "c-small", "a-cut"]
     user.qtbot.mouseClick(
         table.viewport(),
@@ -165,9 +169,11 @@ def test_the_benchmark_button_fills_the_chart(add_model, launch):
     user = launch()
     latency = user.opens("Latency")
     user.sees("No requests yet")
+    assert not latency.charts.canvas.isVisible()
     user.clicks("Run benchmark")
     user.sees("without warm-up")
     user.waits(lambda: len(latency.charts.marks.data) == 3)
+    assert latency.charts.canvas.isVisible()
 
 
 def test_the_endpoint_is_copied_used_charted_and_switched_off(add_model, launch):
@@ -222,6 +228,11 @@ def test_the_machine_tab_shows_the_card_and_overrides_a_drive(app, add_model, la
     user.sees("PCIe 4.0 x16 at most")
     user.clicks("Install a GPU engine")
     user.sees("still uses the bundled engine")
+    switch = next(b for b in user.visible(QAbstractButton) if b.text() == "Switch")
+    builds = named(user, QComboBox, "Engine build")
+    assert not switch.isEnabled()
+    user.picks(builds, builds.itemText(1))
+    assert switch.isEnabled()
     mount = app.planner.drive_of(app.chosen.path).mount
     user.picks(named(user, QComboBox, f"Class of drive {mount}"), "Hard disk")
     user.waits(lambda: "Hard disk" in user.window.my_models.table.rows[0].cells[0].below)
@@ -249,6 +260,15 @@ def test_the_tray_keeps_a_model_warm_in_one_click(app, add_model, launch):
     menu.aboutToShow.emit()
     next(action for action in menu.actions() if action.text() == "Keep warm").trigger()
     user.waits(lambda: app.status.resident and user.window.header.keep_warm.isChecked())
+
+
+def test_qt_s_own_tray_notice_can_be_read_in_the_dark_theme(app, launch):
+    app.settings.update(theme="dark")
+    launch()
+    notice = type("QBalloonTip", (QWidget,), {})()  # private to Qt, and matched by its name
+    words = QLabel("Paged out", notice)
+    words.ensurePolished()
+    assert words.palette().color(words.foregroundRole()).lightness() < 64
 
 
 def test_a_damaged_settings_file_is_announced(app, launch):

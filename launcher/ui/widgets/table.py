@@ -56,6 +56,7 @@ class _Rows(QAbstractTableModel):
         super().__init__(parent)
         self.heads = heads
         self.rows: list[Row] = []
+        self.sorted_by = (-1, "")  # a column and its arrow; Qt's own stands far from the words
 
     def rowCount(self, parent: Index = _ROOT) -> int:
         return len(self.rows)
@@ -64,11 +65,10 @@ class _Rows(QAbstractTableModel):
         return len(self.heads)
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _DISPLAY) -> Any:
-        return (
-            self.heads[section]
-            if role == _DISPLAY and orientation == Qt.Orientation.Horizontal
-            else None
-        )
+        if role != _DISPLAY or orientation != Qt.Orientation.Horizontal:
+            return None
+        by, arrow = self.sorted_by
+        return self.heads[section] + (arrow if section == by else "")
 
     def data(self, index: Index, role: int = _DISPLAY) -> Any:
         if role not in (_DISPLAY, _TOOLTIP, _ACCESSIBLE):
@@ -171,9 +171,10 @@ class Table(QTableView):
         header.setDefaultAlignment(_LEFT)
         header.setHighlightSections(False)
         header.setSectionsClickable(sortable)
-        header.setSortIndicatorShown(sortable)
-        header.setSortIndicator(0 if sortable else -1, Qt.SortOrder.AscendingOrder)
-        header.sortIndicatorChanged.connect(lambda: self.display(self.rows, self.selected))
+        header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        header.sortIndicatorChanged.connect(self._sort)
+        if sortable:
+            header.setSortIndicator(0, Qt.SortOrder.AscendingOrder)
         for section, (head, widest) in enumerate(columns.items()):
             header.setSectionResizeMode(
                 section, QHeaderView.ResizeMode.Fixed if widest else QHeaderView.ResizeMode.Stretch
@@ -197,6 +198,11 @@ class Table(QTableView):
         # Taking the focus also moves the current row, when there was none.
         if not self._filling and self.selected is not None:
             self.picked.emit(self.selected)
+
+    def _sort(self, section: int, order: Qt.SortOrder) -> None:
+        self._rows.sorted_by = (section, " ↑" if order == Qt.SortOrder.AscendingOrder else " ↓")
+        self.horizontalHeader().viewport().update()
+        self.display(self.rows, self.selected)
 
     def _sorted(self, rows: Sequence[Row]) -> list[Row]:
         header = self.horizontalHeader()
