@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from launcher.app.facade import Preheat
 from launcher.common.errors import write_error
 from launcher.common.units import GIB
-from launcher.forecast.calibration import ReadSample, Trial, repack_setting
+from launcher.forecast.samples import ReadSample, Trial, repack_setting
 from launcher.hardware.read_timing import timed_read
 from launcher.models.describe import Describer
 from launcher.models.model import Model

@@ -3,10 +3,11 @@
 import threading
 
 from launcher.common.signal import Signal
-from launcher.forecast.calibration import Calibration, LoadSample, ReadSample, Trial
+from launcher.forecast.calibration import Calibration
 from launcher.forecast.estimate import load_key
 from launcher.forecast.latency import RequestRecord
 from launcher.forecast.load import workload_of
+from launcher.forecast.samples import LoadSample, ReadSample, Trial
 from launcher.forecast.speed import Bandwidths, learn_bandwidths
 from launcher.residency.status import Resident
 from launcher.storage.history import History

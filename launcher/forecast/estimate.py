@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from launcher.common.cache import digest
 from launcher.forecast.advice import Advice, Adviser
-from launcher.forecast.calibration import Calibration, Workload, repack_setting
+from launcher.forecast.calibration import Calibration
 from launcher.forecast.fit import Fit, fit
 from launcher.forecast.footprint import Footprint
 from launcher.forecast.load import DiskSpeed, LoadForecast, forecast_load, link_basis, workload_of
 from launcher.forecast.machine import Machine
+from launcher.forecast.samples import Workload, repack_setting
 from launcher.forecast.speed import Bandwidths, SpeedRange, forecast_speed, traffic_of
 from launcher.hardware.types import Drive
 from launcher.models.layout import EngineOptions, Placement

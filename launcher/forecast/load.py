@@ -6,8 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.common.units import counted, rate_text
-from launcher.forecast.calibration import Calibration, Workload
+from launcher.forecast.calibration import Calibration
 from launcher.forecast.machine import Card
+from launcher.forecast.samples import Workload
 from launcher.forecast.speed import Bounds, traffic_of
 from launcher.hardware.types import DRIVE_CLASSES, Drive, Link
 from launcher.models.layout import Buffers, EngineOptions

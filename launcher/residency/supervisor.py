@@ -6,7 +6,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,13 +18,13 @@ from launcher.residency import lifecycle
 from launcher.residency import state as s
 from launcher.residency.job import Job, Outcome
 from launcher.residency.process import WorkerProcess
+from launcher.residency.standby import Standby
 from launcher.residency.status import LoadPlan, LoadProgress, Resident, Status
 from launcher.worker import messages as m
 
 _log = logging.getLogger(__name__)
 _WATCH_SECONDS = 5.0  # the longest sleep while there is a worker
 _SUSPEND_SECONDS = 10.0  # overslept by this much, the machine was probably suspended
-_QUIET_SECONDS = 1.0  # a standby worker starts only when it takes no CPU from a request
 
 Planner = Callable[[s.Target, bool | None, bool], LoadPlan]  # target, warm-up, from standby
 
@@ -62,10 +61,7 @@ class Supervisor:
         self._ended: list[Job] = []
         self._load: _Load | None = None
         self._unload_reasons: dict[str, str] = {}
-        self._engine: Path | None = None
-        self._standby: WorkerProcess | None = None
-        self._wants_standby = False
-        self._standby_after = math.inf
+        self._standby = Standby(self._hear)
         self._gate = threading.Lock()
         self._open = True
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -92,18 +88,12 @@ class Supervisor:
         job.announce()
 
     def configure(self, engine: Path | None, *, standby: bool) -> None:
-        def change() -> None:
-            if not standby or engine != self._engine:
-                self._dismiss_standby()
-            self._engine, self._wants_standby, self._standby_after = engine, standby, 0.0
-
-        self._tasks.put(change)
+        self._tasks.put(partial(self._standby.configure, engine, standby))
 
     @property
     def standby_pid(self) -> int | None:
         """None until it is ready to load."""
-        standby = self._standby
-        return standby.pid if standby and standby.engine_imported else None
+        return self._standby.pid
 
     def settle(self) -> None:
         """Waits until `status` reflects everything posted so far."""
@@ -130,19 +120,18 @@ class Supervisor:
                 if wait is not None and self._wall_clock() - before > wait + _SUSPEND_SECONDS:
                     self._apply(s.Resumed())
                 task()
-                self._keep_standby()
+                self._standby.keep(self._state, time.monotonic())
                 self._publish()
             except Exception:  # a listener's fault must not leave every later request hanging
                 _log.exception("The supervisor met an error")
-        self._dismiss_standby()
+        self._standby.dismiss()
 
     def _patience(self) -> float | None:
         now = time.monotonic()
         until = lifecycle.next_tick(self._state)
         if self._state.stage != "cold":
             until = min(until, now + _WATCH_SECONDS)
-        if self._standby_due():
-            until = min(until, self._standby_after)
+        until = min(until, self._standby.due_at(self._state))
         return None if math.isinf(until) else max(0.0, until - now)
 
     def _tick(self) -> None:
@@ -196,11 +185,8 @@ class Supervisor:
         earlier = self._unload_reasons.get(start.target.model.path)
         reason = f"{start.reason}; it was unloaded because {earlier}" if earlier else start.reason
         load = self._load = _Load(start, reason, time.perf_counter(), progress=LoadProgress())
-        standby, self._standby = self._standby, None
         try:
-            load.worker = (
-                standby if standby and standby.alive else WorkerProcess(self._hear, self._engine)
-            )
+            load.worker = self._standby.take()
         except PreheatError as error:
             self.post(s.Broke(start.generation, error))
             return
@@ -231,8 +217,8 @@ class Supervisor:
 
     def _heard(self, worker: WorkerProcess, reply: m.Reply | PreheatError, at: float) -> None:
         load, active = self._load, self._state.active
-        if worker is self._standby and isinstance(reply, PreheatError):
-            self._standby = None
+        if isinstance(reply, PreheatError):
+            self._standby.ended(worker)
         if not load or worker is not load.worker:
             return
         generation = load.start.generation
@@ -297,31 +283,6 @@ class Supervisor:
         reached = self._load and (job.dispatched or result is None)
         job.end(result, self._load.resident if self._load and reached else None)
         self._ended.append(job)
-
-    def _standby_due(self) -> bool:
-        state = self._state
-        quiet = state.stage in ("cold", "ready") and not (
-            state.active or state.queue or state.closed
-        )
-        return self._wants_standby and self._standby is None and quiet
-
-    def _keep_standby(self) -> None:
-        """One attempt per quiet spell, so that a broken engine does not start processes forever."""
-        now = time.monotonic()
-        if self._state.stage == "stopping":
-            self._standby_after = now
-        elif self._state.stage == "loading" or self._state.active:
-            self._standby_after = now + _QUIET_SECONDS
-        elif self._standby_due() and now >= self._standby_after:
-            self._standby_after = math.inf
-            with suppress(PreheatError):
-                self._standby = WorkerProcess(self._hear, self._engine)
-
-    def _dismiss_standby(self) -> None:
-        standby, self._standby = self._standby, None
-        if standby:
-            standby.kill()
-            standby.join(2)
 
     def _publish(self) -> None:
         """Jobs hear of their end only now, so that the status they then read is up to date."""

@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from launcher.common.files import set_aside
-from launcher.forecast.calibration import LoadSample, ReadSample, Trial
 from launcher.forecast.latency import RequestRecord
+from launcher.forecast.samples import LoadSample, ReadSample, Trial
 
 SCHEMA_VERSION = 1
 

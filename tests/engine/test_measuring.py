@@ -9,8 +9,8 @@ from launcher.app.bench import STEADY_REQUESTS, run_bench
 from launcher.app.cache_keeper import CacheKeeper
 from launcher.app.calibrate import calibrate
 from launcher.app.doctor import diagnostics
-from launcher.forecast.calibration import Trial
 from launcher.forecast.latency import RequestRecord
+from launcher.forecast.samples import Trial
 from launcher.hardware.types import Ram
 from tests.support import shapes
 from tests.support.waiting import wait_for

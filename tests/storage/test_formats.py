@@ -9,8 +9,8 @@ import msgspec
 import pytest
 
 from launcher.app.timeline import Transition
-from launcher.forecast.calibration import LoadSample, ReadSample, Trial
 from launcher.forecast.latency import RequestRecord
+from launcher.forecast.samples import LoadSample, ReadSample, Trial
 from launcher.storage.history import History
 from launcher.storage.settings import SettingsFile
 
