@@ -30,6 +30,7 @@ _EMPTY = (
     "window.show(); qt.exec()"
 )
 _PREHEAT = (
+    "import gc; gc.disable(); "  # as the program does before this import
     "from launcher.ui.window import Window; Window.paintEvent = paint; "
     "from launcher.cli.main import main; main()"
 )

@@ -1,6 +1,7 @@
 """Opens the window, or says which system library it lacks."""
 
 import ctypes
+import gc
 import os
 import re
 import sys
@@ -46,6 +47,7 @@ def _check_display(plugins: Path) -> None:
 
 
 def open_window(model: str | None, minimized: bool) -> int:
+    gc.disable()  # it would slow the imports; the window collects on a timer of its own
     try:
         from launcher.ui.application import plugin_folder, run
 

@@ -69,7 +69,7 @@ class LatencyCharts(QWidget):
         self._compared = self._plot(1, 0, axisItems={"bottom": _SecondsAxis("bottom")})
         self._speeds = self._plot(1, 1)
         self._compared.invertY(True)
-        self.canvas.ci.layout.setColumnStretchFactor(0, 3)
+        self.canvas.ci.layout.setColumnStretchFactor(0, 5)
         self.canvas.ci.layout.setColumnStretchFactor(1, 2)
         self.waits, self.compared = (
             _Stack(self._waits, horizontal=False),
@@ -180,5 +180,5 @@ class LatencyCharts(QWidget):
             total.setText(seconds_text(seconds) + notes.get(name, ""), colour("text"))
             total.setPos(seconds, place)
         self._compared.setRange(
-            xRange=(0, max(sums, default=1.0) * 2), yRange=(0.4, 4.6), padding=0
+            xRange=(0, max(sums, default=1.0) * 2.2), yRange=(0.4, 4.6), padding=0
         )

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import threading
 from contextlib import closing
 from dataclasses import replace
@@ -47,7 +48,8 @@ def test_a_wrong_guess_at_the_memory_to_fetch_changes_and_keeps_nothing(app, add
         guessed = job.wait(60)
         assert guessed.finished.tokens == usual.finished.tokens
         assert private_bytes(guessed) < private_bytes(usual) + 32 * MIB
-    assert (guessed.resident.fetch.size > 0) == (guess == GIB)
+    can_fetch = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (5, 14)
+    assert (guessed.resident.fetch.size > 0) == (guess == GIB and can_fetch)
 
 
 def test_a_second_load_knows_what_to_fetch_without_a_dry_run(app, add_model):
