@@ -104,8 +104,8 @@ class Recorder:
                     record, cause=diagnose(self._evidence(record, outcome, resident, paging))
                 )
         self._history.add(record, record.model)
-        unknown = record.traffic and not self._learning.bandwidths.knows(record.traffic)
-        if record.start == "first" or unknown:
+        traffic = record.traffic if record.sustained_speed else None
+        if record.start == "first" or (traffic and not self._learning.bandwidths.knows(traffic)):
             self._learning.learn_speeds()
         self.recorded.emit(job, record)
 

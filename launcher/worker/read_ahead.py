@@ -17,18 +17,16 @@ class ReadAhead(threading.Thread):
     def __init__(self, files: tuple[str, ...]) -> None:
         super().__init__(daemon=True)
         self._files = files
-        self._fraction = 0.0
-        self._read = 0
+        self._read = self._size = 0
         self.seconds: float | None = None
         self.start()
 
     def run(self) -> None:
         started = time.perf_counter()
         try:
-            total = sum(map(os.path.getsize, self._files))
+            self._size = sum(map(os.path.getsize, self._files))
             for count in read_through(self._files):
                 self._read += count
-                self._fraction = self._read / total
         except OSError:
             return  # the engine meets the same fault, and reports it
         self.seconds = time.perf_counter() - started
@@ -37,9 +35,9 @@ class ReadAhead(threading.Thread):
         """Reports only while bytes arrive, so that a dead drive shows as a stall."""
         reported, revisit_at = None, time.monotonic() + _REVISIT_SECONDS
         while self.is_alive():
-            if reported != self._fraction:
-                reported = self._fraction
-                report(reported)
+            if reported != self._read:
+                reported = self._read
+                report(reported / max(1, self._size))
             if sys.platform == "linux" and (started := time.monotonic()) > revisit_at:
                 self._revisit()
                 spent = time.monotonic() - started
