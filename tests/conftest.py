@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from launcher.app import Preheat
@@ -20,6 +21,7 @@ from launcher.storage.profile import Profile
 from tests.support import shapes
 from tests.support.fake_hub import UNREACHABLE, FakeHub
 from tests.support.fake_nvml import FakeNvml
+from tests.support.parallel import pytest_cmdline_main, pytest_runtest_protocol  # noqa: F401
 from tests.support.rpc import rpc_server
 from tests.support.waiting import wait_for
 
@@ -145,7 +147,8 @@ def rpc():
 @pytest.fixture(scope="session")
 def starter_file(pytestconfig):
     """From the real Hub. It is kept in pytest's cache."""
-    with Preheat(Profile.under(pytestconfig.cache.mkdir("starter"))) as fetching:
+    folder = pytestconfig.cache.mkdir("starter")
+    with FileLock(folder / "tests.lock"), Preheat(Profile.under(folder)) as fetching:
         order = fetching.downloads.order(None)
         fetching.downloads.start(order)
         try:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from launcher.app.chats import Chats
 from launcher.app.conversations import SavedConversations
 from launcher.app.library.abilities import Abilities
 from launcher.app.library.downloads import Downloads
@@ -37,16 +38,19 @@ from launcher.residency.job import Job, Outcome
 from launcher.residency.status import Status
 from launcher.residency.supervisor import Supervisor
 from launcher.storage.history import History
+from launcher.storage.moves import Moves
 from launcher.storage.profile import Profile
 from launcher.storage.settings import SettingsFile
 
 if TYPE_CHECKING:
     from launcher.app.library.remote import RemoteModels
+    from launcher.app.library.shelf import Shelf
     from launcher.app.tasks.bench import Benchmark
     from launcher.app.tasks.calibrate import Calibrator
     from launcher.app.tasks.check import Checker
     from launcher.app.tasks.doctor import Doctor
     from launcher.app.tasks.engines import Engines
+    from launcher.app.telemetry.hindsight import Hindsight
 
 
 class Preheat:
@@ -58,7 +62,9 @@ class Preheat:
         self.notices = Notices()
         self.settings = settings = SettingsFile(profile.settings, self.notices.add)
         self.conversations = SavedConversations(profile.conversations, settings, self.notices)
-        self.library = library = Library(profile, settings)
+        self.chats = Chats(profile.chats, settings, self.notices)
+        self._moves = Moves(profile.data / "move.json", hardware.evict)
+        self.library = library = Library(profile, settings, self._moves, self.notices.add)
         self.downloads = Downloads(profile, library)
         self._history = History(profile.history, self.notices.add)
         self._learning = learning = Learning(self._history, profile, settings)
@@ -115,6 +121,33 @@ class Preheat:
         from launcher.app.library.remote import RemoteModels
 
         return RemoteModels(self.profile.cache, self.library, self.downloads, self.forecasts)
+
+    @cached_property
+    def shelf(self) -> "Shelf":
+        from launcher.app.library.shelf import Shelf
+
+        return Shelf(
+            self.settings,
+            self.library,
+            self._moves,
+            self.selection,
+            self.residents,
+            self.forecasts,
+            self.hardware,
+        )
+
+    @cached_property
+    def hindsight(self) -> "Hindsight":
+        from launcher.app.telemetry.hindsight import Hindsight
+
+        return Hindsight(
+            self.settings,
+            self.library,
+            self.selection,
+            self.residents,
+            self.forecasts,
+            self.telemetry,
+        )
 
     @cached_property
     def engines(self) -> "Engines":
@@ -196,6 +229,7 @@ class Preheat:
         self._dry_runs.close()
         self._recorder.close()
         self.conversations.close()
+        self.chats.close()
         self._history.close()
         self.settings.close()
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from launcher.app.library.library import Library
+from launcher.app.library.library import Library, Move
 from launcher.app.selection import Selection
 from launcher.app.watches.paging import PagingWatch
 from launcher.chat.events import Piece
@@ -16,7 +16,7 @@ from launcher.chat.requests import Generate, Work
 from launcher.common.signal import Signal
 from launcher.forecast.advice import Fix, next_smaller
 from launcher.forecast.paging import Paging
-from launcher.models.model import Model
+from launcher.models.model import Model, split_key
 from launcher.models.tuning import Tuning
 from launcher.residency import events
 from launcher.residency.job import Job, Outcome
@@ -72,6 +72,7 @@ class Residents:
         self._foreign: Sequence[Holding] = ()
         self.changed = supervisor.changed
         self.paging_changed = paging.changed
+        self.arrived: Signal[[Job]] = Signal()
         self.on_battery = False
         self.aside_for: str | None = None  # the program that has been given the card
         self.aside_changed: Signal[[]] = Signal()
@@ -83,6 +84,7 @@ class Residents:
         self._restore()
         settings.changed.connect(self._settings_changed)
         library.changed.connect(self._listed)
+        library.moved.connect(self._moved)
 
     def start(self, on_battery: bool) -> None:
         """Keep warm takes effect from now on."""
@@ -147,14 +149,14 @@ class Residents:
         """Loads the model if no resident satisfies the request. Without `work` that is all."""
         text_only = False
         if isinstance(work, Generate):
-            sampling = work.sampling.over(self._selection.sampling_of(model))
-            drops_tools = self._settings.now.ignore_unusable_tools
-            work = replace(work, sampling=sampling, drops_tools=drops_tools)
+            work = self._selection.with_defaults(model, work)
             text_only = not work.images
         tuning = self._selection.tuning_of(model)
-        target = Target(model, tuning, needs or Needs(), exactly, text_only)
+        needs = replace(Needs.from_options(model.preset.options), **(needs or Needs()).given)
+        target = Target(model, tuning, needs, exactly, text_only)
         job = Job(target, work, client, listener)
         reason = f"a request came from {client}" if work else f"{client} asked for it"
+        self.arrived.emit(job)
         self._supervisor.submit(job, reason, keep_alive, warm_up)
         return job
 
@@ -248,7 +250,8 @@ class Residents:
         self._supervisor.post(events.Refresh(self._target(now)))
 
     def _target(self, model: Model) -> Target:
-        return Target(model, self._selection.tuning_of(model))
+        needs = Needs.from_options(model.preset.options)
+        return Target(model, self._selection.tuning_of(model), needs)
 
     def _pause(self) -> None:
         paused = self.on_battery or self.aside_for is not None or not self._started
@@ -256,24 +259,40 @@ class Residents:
 
     def _restore(self) -> None:
         """A model that is not in the remembered list waits for the first scan, which names it."""
-        known = {target.path: target.model for target in self.snapshot.kept if target.identity}
+        known = {target.model.key: target.model for target in self.snapshot.kept if target.identity}
         self._supervisor.post(events.Unkeep(None))
-        for path in self._settings.now.kept:
-            model = self._selection.model_at(path) or known.get(path)
+        for key in self._settings.now.kept:
+            model = self._selection.model_at(key) or known.get(key)
             if model is None and not self._library.scanned:
-                self._unlisted.add(path)
+                self._unlisted.add(path := split_key(key)[0])
                 self._supervisor.post(events.Pause(path, paused=True))
-            self._supervisor.post(events.Keep(self._target(model or self._library.stand_in(path))))
+            self._supervisor.post(events.Keep(self._target(model or self._library.stand_in(key))))
         self._supervisor.settle()
 
     def _store(self) -> None:
         self._supervisor.settle()
-        paths = tuple(target.path for target in self.snapshot.kept)
-        self._settings.update(pinned=paths[-1] if paths else None, also_pinned=paths[:-1])
+        keys = tuple(target.model.key for target in self.snapshot.kept)
+        self._settings.update(pinned=keys[-1] if keys else None, also_pinned=keys[:-1])
+
+    def _moved(self, moves: Sequence[Move]) -> None:
+        """Keep warm goes with the model. Its worker has the file by its old path, so that ends."""
+        went = {move.before: model for move in moves if (model := self._library.at(move.after))}
+        kept = [target.model for target in self.snapshot.kept]
+        after = [went.get(model.key) or went.get(model.path) or model for model in kept]
+        if after != kept:
+            for model in kept:
+                if model not in after:
+                    self._supervisor.post(events.Unkeep(model.path))
+            for model in after:
+                self._supervisor.post(events.Keep(self._target(model)))
+            self._store()
+        for path in {split_key(move.before)[0] for move in moves}:
+            if not self._library.at(path):
+                self._supervisor.post(events.Release(path, "its file was moved"))
 
     def _refresh(self) -> None:
         for target in self.snapshot.kept:
-            model = self._library.at(target.path) or target.model
+            model = self._library.at(target.model.key) or target.model
             self._supervisor.post(events.Refresh(self._target(model)))
 
     def _listed(self, _: object) -> None:

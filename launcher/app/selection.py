@@ -1,17 +1,35 @@
 """Which model a path or a request means, and the settings that the user gave it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from launcher.app.library.library import Library
-from launcher.chat.requests import Sampling
+from launcher.app.library.library import Library, Move
+from launcher.chat.history import with_opening
+from launcher.chat.requests import Generate, Sampling
 from launcher.common.errors import PreheatError
-from launcher.models.model import Model
+from launcher.common.parsing import MIN_CONTEXT
+from launcher.models.model import Model, split_key
 from launcher.models.tuning import Tuning
 from launcher.residency.status import Snapshot
 from launcher.storage.settings import SettingsFile
+
+T = TypeVar("T")
+
+
+def _followed(table: dict[str, T], moves: Sequence[Move]) -> dict[str, T]:
+    """All at once, as two files may have swapped places."""
+    left = {move.before for move in moves if not move.copied}
+    copies = {m.after: table[m.before] for m in moves if m.copied and m.before in table}
+    arrived = {m.after: table[m.before] for m in moves if not m.copied and m.before in table}
+    return copies | {key: value for key, value in table.items() if key not in left} | arrived
+
+
+def _with(table: dict[str, T], key: str, value: T | None) -> dict[str, T]:
+    others = {at: kept for at, kept in table.items() if at != key}
+    return others if value is None else others | {key: value}
 
 
 class Selection:
@@ -22,10 +40,24 @@ class Selection:
         self._library = library
         self._snapshot = snapshot
         self.context_for_all: int | None = None  # in place of each model's own, for this run
+        library.moved.connect(self._follow)
 
-    def model_at(self, path: str | None) -> Model | None:
+    def _follow(self, moves: Sequence[Move]) -> None:
+        now = self._settings.now
+        files = [Move(split_key(m.before)[0], split_key(m.after)[0], m.copied) for m in moves]
+        self._settings.update(
+            tuning=_followed(now.tuning, files),
+            sampling=_followed(now.sampling, moves),
+            system_prompts=_followed(now.system_prompts, moves),
+        )
+        for move in moves:
+            if move.before == now.chosen:
+                self._settings.update(chosen=move.after)
+
+    def model_at(self, key: str | None) -> Model | None:
         """A loaded model stays usable when its file is gone."""
-        listed, resident = self._library.at(path), self._snapshot().of(path).resident
+        listed = self._library.at(key)
+        resident = self._snapshot().of(key and split_key(key)[0]).resident
         return resident.target.model if resident and (not listed or listed.problem) else listed
 
     @property
@@ -37,12 +69,12 @@ class Selection:
         return min(usable, key=lambda model: model.facts.kind != "chat", default=None)
 
     def choose(self, model: Model) -> None:
-        self._settings.update(chosen=model.path)
+        self._settings.update(chosen=model.key)
 
     @property
     def default_model(self) -> Model | None:
         """For a request that names none: the model that was kept warm last, or the chosen one."""
-        kept = (self.model_at(target.path) for target in reversed(self._snapshot().kept))
+        kept = (self.model_at(target.model.key) for target in reversed(self._snapshot().kept))
         return next(filter(None, kept), None) or self.chosen
 
     def named(self, name: str, kind: str | None = None) -> Model | None:
@@ -50,16 +82,19 @@ class Selection:
         and then a kept model of the right `kind` goes before one of another."""
         snapshot = self._snapshot()
         if not name:
-            models = (*(self.model_at(t.path) for t in reversed(snapshot.kept)), self.chosen)
+            models = (*(self.model_at(t.model.key) for t in reversed(snapshot.kept)), self.chosen)
             return next((m for m in models if m and m.facts.kind == kind), self.default_model)
         listed = self._library.named(name)
         loaded = (r.target.model for r in snapshot.residents if r.target.model.name == name)
-        return self.model_at(listed.path) if listed else next(loaded, None)
+        return self.model_at(listed.key) if listed else next(loaded, None)
 
     def require(self, name: str, hint: str, kind: str | None = None) -> Model:
-        """As `named`, but scans for a model that is missing, and words why there is none."""
+        """As `named`, but looks for a model that has gone or moved, and words why there is none."""
         model = self.named(name, kind)
-        if model is None or model.problem:
+        if model and model.tag:  # its manifest may have changed, and not its file
+            self._library.current()
+            model = self.named(name, kind)
+        if model is None or model.problem or self._library.fresh(model).identity != model.identity:
             self._library.rescan()
             model = self.named(name, kind)
         if model is None and not name:
@@ -76,13 +111,49 @@ class Selection:
         tuning = self._settings.now.tuning.get(model.path, Tuning())
         return replace(tuning, context=self.context_for_all) if self.context_for_all else tuning
 
-    def sampling_of(self, model: Model) -> Sampling:
-        """The user's settings for it, over what its file recommends."""
-        own = self._settings.now.sampling.get(model.path, Sampling())
-        return own.over(msgspec.convert(model.facts.sampling, Sampling))
-
     def tune(self, model: Model, tuning: Tuning) -> None:
-        others = {at: kept for at, kept in self._settings.now.tuning.items() if at != model.path}
+        self.tune_path(model.path, tuning)
+
+    def tune_path(self, path: str, tuning: Tuning) -> None:
+        """The file need not be there yet."""
+        chosen = None if tuning == Tuning() else tuning
+        self._settings.update(tuning=_with(self._settings.now.tuning, path, chosen))
+
+    @staticmethod
+    def recommended_sampling(model: Model) -> Sampling:
+        """Its parameters in Ollama, over what its file recommends."""
+        return msgspec.convert(model.facts.sampling | model.preset.options, Sampling)
+
+    def sampling_of(self, model: Model) -> Sampling:
+        own = self._settings.now.sampling.get(model.key, Sampling())
+        return own.over(self.recommended_sampling(model))
+
+    def system_prompt_of(self, model: Model) -> str:
+        return self._settings.now.system_prompts.get(model.key, model.preset.system)
+
+    def set_defaults(self, model: Model, system_prompt: str, sampling: Sampling) -> None:
+        now, plain = self._settings.now, sampling == type(sampling)()
+        own_prompt = None if system_prompt == model.preset.system else system_prompt
         self._settings.update(
-            tuning=others if tuning == Tuning() else others | {model.path: tuning}
+            system_prompts=_with(now.system_prompts, model.key, own_prompt),
+            sampling=_with(dict(now.sampling), model.key, None if plain else sampling),
+        )
+
+    def with_defaults(self, model: Model, work: Generate) -> Generate:
+        """Fills in what a request leaves open. A measurement is left as it is."""
+        work = replace(work, drops_tools=self._settings.now.ignore_unusable_tools)
+        if work.measuring:
+            return work
+        options, messages = model.preset.options, work.messages
+        if messages and work.prompt is None:
+            examples = () if work.earlier_tokens else model.preset.messages
+            messages = with_opening(messages, self.system_prompt_of(model), examples)
+        longest, context = options.get("num_predict", 0), options.get("num_ctx", 0)
+        return replace(
+            work,
+            messages=messages,
+            sampling=work.sampling.over(self.sampling_of(model)),
+            stop=work.stop or tuple(options.get("stop", ())),
+            max_tokens=longest if work.max_tokens is None and longest > 0 else work.max_tokens,
+            context=work.context or (max(MIN_CONTEXT, context) if context > 0 else None),
         )

@@ -2,11 +2,19 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from launcher.chat.requests import Messages
 
 _STAMP = re.compile(r"(x-anthropic-billing-header:.{0,200}?cch=)\w+")
+
+
+def with_opening(messages: Messages, system: str, examples: Sequence[dict[str, str]]) -> Messages:
+    """A conversation that starts with a system message of its own keeps that one."""
+    own = len(list(takewhile(lambda message: message.get("role") == "system", messages)))
+    start = messages[:own] or ([{"role": "system", "content": system}] if system else [])
+    return [*start, *examples, *messages[own:]]
 
 
 def without_oldest_turns(messages: Messages, fits: Callable[[Messages], bool]) -> Messages:

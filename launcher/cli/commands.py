@@ -276,6 +276,28 @@ def _get(
     models.get(reference)
 
 
+@app.command("alias")
+def _alias(
+    model: Model,
+    name: Annotated[str, typer.Argument(help="Such as gpt-4o-mini, for an app that insists.")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take the alias away.")] = False,
+) -> None:
+    """Gives a model another name that clients can use."""
+    from launcher.cli import library
+
+    library.alias(_named(model), name, remove=remove)
+
+
+@app.command("move")
+def _move(model: Model, folder: Annotated[str, typer.Argument(help="On another drive.")]) -> None:
+    """Moves a model's files, checks them, and prints the new path. Its name and settings stay."""
+    from launcher.cli import library
+
+    if not unquote(folder):
+        raise typer.BadParameter("The folder's name is empty.")
+    library.move(_named(model), folder)
+
+
 @app.command("doctor")
 def _doctor(
     as_json: Json = False,

@@ -12,20 +12,21 @@ from launcher.cli.output import note, print_json, progress_bar, say, table
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_path, unquote
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS
-from launcher.common.units import UNKNOWN, counted, parameters_text, seconds_text, size_text
+from launcher.common.units import UNKNOWN, about_text, counted, parameters_text, size_text
 from launcher.forecast import wording
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.fit import VERDICTS
 from launcher.forecast.footprint import longest_context
 from launcher.forecast.machine import WhatIf
-from launcher.models.hub.offer import STARTER_REPOSITORY, Offer
-from launcher.models.model import Facts
+from launcher.models.hub.offer import STARTER_REPOSITORY
+from launcher.models.model import NOT_MODELS, Facts
 from launcher.models.stores import Root
 from launcher.models.tuning import Tuning
 
 if TYPE_CHECKING:
     from launcher.app.library.remote import Comparison
     from launcher.models.hub.listing import Catalogue
+    from launcher.models.hub.reference import Reference
 
 
 def list_models(folders: list[str], as_json: bool) -> None:
@@ -38,6 +39,9 @@ def list_models(folders: list[str], as_json: bool) -> None:
         )
     for notice in listing.notices:
         note(notice)
+    for other in listing.others:
+        if other.facts.kind != "projector":
+            note(f"{other.name} is left out: it is {NOT_MODELS[other.facts.kind]}.")
     if as_json:
         print_json(
             [
@@ -51,6 +55,9 @@ def list_models(folders: list[str], as_json: bool) -> None:
                     "parameters": model.facts.parameters,
                     "source": model.source,
                     "kind": None if model.problem else model.facts.kind,
+                    "aliases": model.aliases,
+                    "caveats": [caveat.text for caveat in model.preset.caveats],
+                    "license": model.license,
                 }
                 for model in listing.models
             ]
@@ -58,16 +65,17 @@ def list_models(folders: list[str], as_json: bool) -> None:
     elif listing.models:
         rows = [
             (
-                m.name,
+                ", ".join((m.name, *m.aliases)),
                 parameters_text(m.facts.parameters),
                 m.facts.quantization or UNKNOWN,
                 size_text(m.size_bytes),
                 m.source,
-                m.problem or "",
+                m.problem or " ".join(caveat.text for caveat in m.preset.caveats),
             )
             for m in listing.models
         ]
-        problems = "Problem" if any(model.problem for model in listing.models) else ""
+        problems = "Note" if any(row[-1] for row in rows) else ""
+        problems = "Problem" if any(model.problem for model in listing.models) else problems
         table(
             ("Name", "Parameters", "Quantization", "Size", "Source", problems), rows, right=(1, 3)
         )
@@ -81,7 +89,7 @@ def _print_estimate(estimate: Estimate, prompt: int | None) -> None:
         f"{estimate.model.name} · {size_text(estimate.model.size_bytes)} · {estimate.drive.label}\n"
     )
     say(f"{wording.load_headline(load)}\n{wording.load_detail(load)}\n")
-    rows = [(PHASE_LABELS[p], seconds_text(load.phases[p]), load.basis[p]) for p in LOAD_PHASES]
+    rows = [(PHASE_LABELS[p], about_text(load.phases[p]), load.basis[p]) for p in LOAD_PHASES]
     table(("Phase", "Cold", "Rests on"), rows, right=(1,))
     if sentence := wording.first_use_sentence(load):
         say(sentence)
@@ -105,7 +113,7 @@ def _print_estimate(estimate: Estimate, prompt: int | None) -> None:
             say(f"  Fix: {fix.label}")
 
 
-def _catalogue(app: Preheat, text: str) -> "Catalogue":
+def _reference(app: Preheat, text: str) -> "Reference":
     reference = app.remote.reference(text)
     if reference is None:
         raise PreheatError(
@@ -113,7 +121,7 @@ def _catalogue(app: Preheat, text: str) -> "Catalogue":
             "or paste its address.",
             "bad-reference",
         )
-    return app.remote.catalogue(reference)
+    return reference
 
 
 def _compare(app: Preheat, catalogue: "Catalogue", tuning: Tuning, what_if: WhatIf) -> "Comparison":
@@ -126,13 +134,14 @@ def _print_comparison(catalogue: "Catalogue", comparison: "Comparison", prompt: 
         (
             ("* " if choice is comparison.best else "  ") + choice.offer.label,
             size_text(choice.offer.size),
-            seconds_text(choice.download_seconds),
-            seconds_text(choice.estimate.load.cold_seconds),
-            seconds_text(choice.estimate.load.cached_seconds),
+            about_text(choice.download_seconds),
+            about_text(choice.estimate.load.cold_seconds),
+            about_text(choice.estimate.load.cached_seconds),
             f"{choice.estimate.fit.max_context:,}" if choice.estimate.fit.max_context else "none",
             str(choice.estimate.speed or UNKNOWN),
-            *([seconds_text(choice.estimate.first_token(prompt).warm_seconds)] if prompt else []),
-            choice.estimate.model.problem or VERDICTS[choice.estimate.fit.verdict],
+            *([about_text(choice.estimate.first_token(prompt).warm_seconds)] if prompt else []),
+            choice.estimate.model.problem
+            or VERDICTS[choice.estimate.fit.verdict] + (", already here" if choice.here else ""),
         )
         for choice in comparison.choices
     ]
@@ -141,6 +150,8 @@ def _print_comparison(catalogue: "Catalogue", comparison: "Comparison", prompt: 
     heads += ["First token"] if prompt else []
     table([*heads, "Fit"], rows, right=range(1, len(heads)))
     say(f"\n{comparison.reason}\n{comparison.upgrades}\n{comparison.basis}")
+    if comparison.left_out:
+        say(comparison.left_out)
 
 
 def _is_remote(text: str) -> bool:
@@ -172,7 +183,7 @@ def estimate(
             tuning = _holding(replace(app.tuning_of(model), **changes), prompt, model.facts)
             found = app.forecasts.estimate(model, tuning, what_if)
         else:
-            catalogue = _catalogue(app, text)
+            catalogue = app.remote.catalogue(_reference(app, text))
             tuning = _holding(replace(Tuning(), **changes), prompt, Facts())
             if not catalogue.one_file_named:
                 comparison = _compare(app, catalogue, tuning, what_if)
@@ -185,24 +196,14 @@ def estimate(
     return print_json(found.as_json(prompt)) if as_json else _print_estimate(found, prompt)
 
 
-def _choose(app: Preheat, text: str) -> Offer:
-    catalogue = _catalogue(app, text)
-    if len(catalogue.offers) == 1:
-        return catalogue.offers[0]
-    comparison = _compare(app, catalogue, Tuning(), WhatIf())
-    if not comparison.best:
-        labels = ", ".join(offer.label for offer in catalogue.offers)
-        raise PreheatError(
-            f"{comparison.reason} To get one anyway, add it after a colon: {labels}."
-        )
-    note(comparison.reason)
-    return comparison.best.offer
-
-
 def get(text: str) -> None:
     with core() as app:
-        is_starter = unquote(text).lower() in ("starter", STARTER_REPOSITORY.lower())
-        order = app.downloads.order(None if is_starter else _choose(app, text))
+        offer = None
+        if unquote(text).lower() not in ("starter", STARTER_REPOSITORY.lower()):
+            offer, reason = app.remote.choose(_reference(app, text))
+            if reason:
+                note(reason)
+        order = app.downloads.order(offer)
         with progress_bar() as report:
 
             def show(transfer: Transfer) -> None:

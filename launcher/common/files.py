@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from launcher.common.errors import write_error
+from launcher.common.errors import PreheatError, write_error
 
 
 @contextmanager
@@ -48,3 +48,22 @@ def resource(name: str) -> Path:
     package = Path(__file__).parent.parent
     packaged = package / "resources" / name
     return packaged if packaged.exists() else package.parent / "resources" / name
+
+
+@contextmanager
+def locked(path: Path, seconds: float = 5) -> Iterator[None]:
+    """Keeps other processes out while `path` is read, changed and written."""
+    from filelock import FileLock  # slow to import, and start-up does without
+
+    lock = FileLock(f"{path}.lock", timeout=seconds)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except TimeoutError as error:
+        raise PreheatError(f"Another Preheat is using {path}. Let it finish.", "busy") from error
+    except OSError as error:
+        raise write_error(path, error) from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +12,8 @@ from launcher.common.errors import PreheatError
 MIN_CONTEXT = 256
 MAX_CONTEXT = 16 * 1024**2
 MAX_IDLE_SECONDS = 365 * 86400
-_NUMBER = r"(\d{1,15}(?:[.,]\d{1,9})?|[.,]\d{1,9})"
+_NUMBER = "([0-9.,][0-9.,_' \u2019]*)"
+_SENSIBLE_SIZES = (64 * 1024**2, 1024**4)
 _QUOTES = "\"'`“”‘’«»"  # noqa: RUF001
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -29,12 +31,53 @@ def unquote(text: str) -> str:
     return text
 
 
-def _squeeze(text: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", unquote(text)).lower().split())
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", unquote(text[:200])).lower().split())
 
 
-def _decimal(text: str) -> float:
-    return float(text.replace(",", "."))
+def _readings(digits: str) -> list[float]:
+    """Every number that people somewhere write like this: `1,500` is 1.5 or 1500."""
+    found = set()
+    for point, group in ((".", ","), (",", ".")):
+        whole, has_point, fraction = digits.partition(point)
+        grouped = re.fullmatch(rf"[1-9]\d{{0,2}}([{group} _'\u2019]\d{{3}})+", whole, re.ASCII)
+        if (grouped or re.fullmatch("[0-9]{0,15}", whole)) and (
+            re.fullmatch("[0-9]{1,9}", fraction) if has_point else whole
+        ):
+            found.add(float(f"{re.sub('[^0-9]', '', whole)}.{fraction}"))
+    return sorted(found)
+
+
+def _meant(text: str, digits: str, sensible: Callable[[float], bool]) -> float | None:
+    """The one rule for every field. Of two readings it takes the one that makes sense there, and
+    refuses if both do. None if this is no number."""
+    readings = _readings(digits.strip())
+    likely = list(filter(sensible, readings)) or readings[-1:]
+    if len(likely) > 1:
+        low, high = likely
+        clear = f"{low:g}" if len(_readings(f"{low:g}")) == 1 else f"{low:.4f}"
+        raise PreheatError(
+            f"“{text}” is ambiguous: its separator may be a decimal point or mark thousands. "
+            f"Type {clear} or {high:.0f} as the number."
+        )
+    return likely[0] if likely else None
+
+
+def parse_number(text: str, what: str, low: float, high: float, *, whole: bool = False) -> float:
+    def sensible(number: float) -> bool:
+        return low <= sign * number <= high and (not whole or number.is_integer())
+
+    value = _plain(text).replace("\u2212", "-")
+    sign = -1 if value.startswith("-") else 1
+    number = _meant(text, value.removeprefix("-" if sign < 0 else "+"), sensible)
+    if number is None or not sensible(number):
+        kind = "whole number" if whole else "number"
+        raise PreheatError(f"“{text}” is not {what}. Type a {kind} from {low:.15g} to {high:.15g}.")
+    return sign * number
+
+
+def parse_port(text: str) -> int:
+    return int(parse_number(text, "a port", 1, 65535, whole=True))
 
 
 def parse_context(text: str) -> int:
@@ -47,14 +90,14 @@ def parse_prompt_length(text: str) -> int:
 
 def _tokens(text: str, what: str, least: int) -> int:
     """`k` is 1,024, as in model cards."""
-    value = _squeeze(text).removesuffix("tokens")
-    if re.fullmatch(r"\d{1,12}|\d{1,3}([,._']\d{3}){1,3}", value):
-        tokens = int(re.sub(r"\D", "", value))
-    elif match := re.fullmatch(_NUMBER + "([km])", value):
-        tokens = round(_decimal(match[1]) * (1024 if match[2] == "k" else 1024**2))
-    else:
+    match = re.fullmatch(_NUMBER + "([km]?) ?(?:tokens?)?", _plain(text))
+    scale = {"k": 1024, "m": 1024**2}.get(match[2], 1) if match else 1
+    number = match and _meant(
+        text, match[1], lambda n: least <= n * scale <= MAX_CONTEXT and (scale > 1 or n >= 1000)
+    )
+    if number is None or not (scale > 1 or number.is_integer()):
         raise PreheatError(f"“{text}” is not a {what} size. Type one such as 8192 or 32k.")
-    if not least <= tokens <= MAX_CONTEXT:
+    if not least <= (tokens := round(number * scale)) <= MAX_CONTEXT:
         raise PreheatError(
             f"A {what} of {tokens:,} tokens is out of range. "
             f"Choose between {least} and {MAX_CONTEXT:,}."
@@ -68,49 +111,64 @@ def parse_size(text: str, *, memory: bool) -> int:
     Memory is sold in binary units whatever the box says, so for `memory` 12 GB is 12 GiB.
     For files GB is decimal, as download pages have it.
     """
-    value = re.sub(r"(?<=[1-9]),(?=\d{3}(?!\d))|(?<=\d0),(?=\d{3}(?!\d))", "", _squeeze(text))
-    match = re.fullmatch(_NUMBER + r"(?:([kmgt])(i?)b?)?", value)
-    if not match or not _decimal(match[1]):
+    match = re.fullmatch(_NUMBER + r"(?:([kmgt]) ?(i?)b?)?", _plain(text))
+    base = 1024 if memory or (match and match[3]) else 1000
+    scale = float(base) ** ("kmgt".index((match and match[2]) or "g") + 1)
+    number = match and _meant(
+        text, match[1], lambda n: _SENSIBLE_SIZES[0] <= n * scale <= _SENSIBLE_SIZES[1]
+    )
+    if not (match and number):
         raise PreheatError(f"“{text}” is not a size. Type one such as 12 GB or 512 MiB.")
-    if not match[2] and _decimal(match[1]) > 2048:
-        raise PreheatError(f"“{text}” needs a unit. Type it as {match[1]} MiB, or as 12 GB.")
-    base = 1024 if memory or match[3] else 1000
-    return round(_decimal(match[1]) * float(base) ** ("kmgt".index(match[2] or "g") + 1))
+    if not match[2] and number > 2048:
+        raise PreheatError(f"“{text}” needs a unit. Type it as {number:.0f} MiB, or as 12 GB.")
+    return round(number * scale)
 
 
 def parse_duration(text: str) -> float | None:
     """Seconds, or None for `never`. A bare number is refused: tools disagree on its unit."""
-    value = _squeeze(text)
+    value = _plain(text)
     if value in ("never", "forever"):
         return None
-    parts = re.findall(_NUMBER + "([a-z]+)", value)
-    if (
-        not parts
-        or "".join(map("".join, parts)) != value
-        or any(u not in _SECONDS for _, u in parts)
-    ):
+    parts = re.findall(_NUMBER + "([a-z]+) ?", value)
+    amounts = [
+        _meant(text, digits, lambda n, unit=unit: n * _SECONDS[unit] <= MAX_IDLE_SECONDS)  # type: ignore[misc]
+        if unit in _SECONDS
+        else None
+        for digits, unit in parts
+    ]
+    if not parts or None in amounts or re.sub(_NUMBER + "[a-z]+ ?", "", value):
         raise PreheatError(
             f"“{text}” is not a length of time. Type one with its unit, "
             "such as 30 s, 5 min or 1.5 h, or “never”."
         )
-    seconds = sum(_decimal(number) * _SECONDS[unit] for number, unit in parts)
+    seconds = sum((n or 0) * _SECONDS[unit] for n, (_, unit) in zip(amounts, parts, strict=True))
     if seconds > MAX_IDLE_SECONDS:
         raise PreheatError(f"“{text}” is more than a year. Type “never” instead.")
     return seconds
 
 
-def parse_port(text: str) -> int:
-    value = _squeeze(text)
-    if not re.fullmatch("[0-9]{1,5}", value) or not 0 < int(value) < 65536:
-        raise PreheatError(f"“{text}” is not a port. Type a number from 1 to 65535.")
-    return int(value)
+def stored_duration(text: str) -> float | None:
+    """In a settings file spaces mean nothing, and a separator is always a decimal point."""
+    return parse_duration(re.sub(r"([.,]\d{3})(?!\d)", r"\g<1>0", "".join(text.split())))
 
 
 def parse_path(text: str) -> Path:
     """An absolute path from one that may be quoted, start with `~` or be a file URL."""
+    try:
+        return _path(text)
+    except (ValueError, OSError) as error:
+        raise PreheatError(
+            f"{text[:200]!a} is not a path. Type it as a file manager shows it."
+        ) from error
+
+
+def _path(text: str) -> Path:
     value = text if os.path.lexists(text) else unquote(text)
     if value.lower().startswith("file://"):
         from urllib.request import url2pathname  # slow to import, and rarely needed
 
         value = url2pathname(urlsplit(value).path)
+    os.fsencode(value)
+    if "\0" in value:
+        raise ValueError("a path holds no null character")
     return Path(os.path.abspath(os.path.expanduser(value)))

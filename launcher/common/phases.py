@@ -29,7 +29,7 @@ PHASE_MEANINGS = {
     "queue": "Waiting for other requests",
     "disk": "Reading the file from its drive",
     "pcie": "Copying the weights to the graphics card",
-    "runtime": "Starting the engine and the graphics driver",
+    "runtime": "Starting the engine",
     "prepare": "Preparing the vocabulary, weights and buffers",
     "warmup": "A trial run, to wake everything up",
     "grow": "Making the context larger",

@@ -18,6 +18,9 @@ class Signal(Generic[P]):
     def connect(self, listener: Callable[P, object]) -> None:
         self._listeners.append(listener)
 
+    def disconnect(self, listener: Callable[P, object]) -> None:
+        self._listeners.remove(listener)
+
     def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
         for listener in tuple(self._listeners):
             try:

@@ -3,6 +3,7 @@
 KIB = 1024
 MIB = 1024**2
 GIB = 1024**3
+IDLE_PRESETS = ("30 s", "1 min", "5 min", "15 min", "30 min", "1 h", "4 h", "never")
 UNKNOWN = "unknown"
 
 
@@ -21,17 +22,30 @@ def rate_text(bytes_per_second: float | None) -> str:
 
 
 def seconds_text(seconds: float | None) -> str:
+    """For a measurement. The same one differs in the third digit from run to run."""
     if seconds is None:
         return UNKNOWN
     if 0 < seconds < 0.0005:
         return "<1 ms"
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
+    if seconds < 0.995:
+        return f"{round(seconds * 1000, 0 if seconds < 0.1 else -1):.0f} ms"
     if seconds < 9.95:
         return f"{seconds:.1f} s"
     if seconds < 99.5:
         return f"{seconds:.0f} s"
-    return duration_text(seconds if seconds < 600 else round(seconds / 60) * 60)
+    return duration_text(round(seconds, -1) if seconds < 600 else round(seconds / 60) * 60)
+
+
+def about_text(seconds: float | None) -> str:
+    """For a forecast, which is good to a fifth or so."""
+    if seconds is None or seconds < 0.095:
+        return seconds_text(seconds and float(f"{seconds:.1g}"))
+    if seconds < 2.95:
+        return f"{round(seconds, 1):g} s"
+    if seconds < 97.5:
+        return f"{round(seconds) if seconds < 20 else 5 * round(seconds / 5)} s"
+    step = 30 if seconds < 300 else 60 if seconds < 1800 else 300
+    return duration_text(step * round(seconds / step))
 
 
 def duration_text(seconds: float) -> str:
@@ -62,7 +76,9 @@ def parameters_text(count: int | None) -> str:
 def speed_text(tokens_per_second: float | None) -> str:
     if tokens_per_second is None:
         return UNKNOWN
-    return f"{tokens_per_second:.{1 if tokens_per_second < 9.95 else 0}f}"
+    if tokens_per_second < 99.5:
+        return f"{tokens_per_second:.{1 if tokens_per_second < 9.95 else 0}f}"
+    return f"{float(f'{tokens_per_second:.2g}'):,.0f}"
 
 
 def counted(count: int, noun: str) -> str:

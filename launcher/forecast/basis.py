@@ -26,7 +26,7 @@ from launcher.forecast.load import (
     link_rate,
     workload_of,
 )
-from launcher.forecast.machine import Card, Machine
+from launcher.forecast.machine import Machine
 from launcher.forecast.rates import card_rates, ram_rates
 from launcher.forecast.room import Demand, Neighbours
 from launcher.forecast.samples import Workload, repack_setting
@@ -61,10 +61,6 @@ class Point(NamedTuple):
     context: int
     first_token_seconds: float  # with the model warm
     tokens_per_second: float
-
-
-def _used(found: Fit, placement: Placement) -> list[Card]:
-    return [card for card in found.cards if card.name in placement.devices]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +147,9 @@ class Basis:
 
     def kernels(self, found: Fit) -> str | None:
         """A driver compiles what an architecture and a quantization need, once for each version."""
-        cards = [(c.label, c.driver) for c in _used(found, found.placement) if not c.remote]
+        cards = [
+            (c.label, c.driver) for c in found.cards_among(found.placement.devices) if not c.remote
+        ]
         facts = self.model.facts
         if not cards or self.machine.imagined:
             return None
@@ -167,7 +165,7 @@ class Basis:
         return (earlier[-1].workload if earlier else self.workload(options, found)).filled
 
     def load(self, options: EngineOptions, found: Fit) -> LoadForecast:
-        cards, workload = _used(found, found.placement), self.workload(options, found)
+        cards, workload = found.cards_among(found.placement.devices), self.workload(options, found)
         key, link, copy_seconds = load_key(self.model, options), link_basis(cards), None
         rates = [card.check.copy_rate for card in cards if card.check and card.check.copy_rate]
         if self.machine.imagined:
@@ -193,7 +191,7 @@ class Basis:
 
     def pace(self, found: Fit, options: EngineOptions) -> Pace | None:
         facts, placement = self.model.facts, options.placement
-        cards, traffic = _used(found, placement), traffic_of(facts, placement)
+        cards, traffic = found.cards_among(placement.devices), traffic_of(facts, placement)
         unknown = any(card.remote for card in cards)
         if self.failure or facts.kind != "chat" or found.verdict == "too-large" or unknown:
             return None

@@ -1,11 +1,12 @@
-"""Why was that slow? The first cause with evidence wins, in the order of `_CHECKS`."""
+"""Why was that slow? Every large cause with evidence is named, in the order of `_CHECKS`."""
 
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.common.phases import LOAD_PHASES, PHASE_MEANINGS
-from launcher.common.units import MIB, seconds_text, size_text, speed_text
+from launcher.common.units import MIB, counted, seconds_text, size_text, speed_text
 from launcher.forecast.latency import Cause, RequestRecord, Summary
 from launcher.forecast.paging import Paging
 from launcher.hardware.types import Gpu, Holder
@@ -13,7 +14,7 @@ from launcher.hardware.types import Gpu, Holder
 _NOTICEABLE_SECONDS = 0.25
 _LONG_SECONDS = 2.0
 _READING_PACE = 5.0  # tokens/s
-_LARGE_SHARE = 0.3  # of the wait
+_LARGE_SHARE = 0.2  # of the wait
 _LONG_PROMPT_TOKENS = 64
 _LONG_CONTEXT_TOKENS = 4096
 
@@ -32,9 +33,9 @@ class Evidence(Struct, frozen=True, kw_only=True):
 
 
 def is_slow(record: RequestRecord, usual: Summary, *, cpu_rival: bool = False) -> bool:
-    wait, speed = record.ttft, record.sustained_speed
-    if wait is None:
-        return False
+    wait, speed = record.wait, record.sustained_speed
+    if record.ttft is None:
+        return record.load_seconds >= _NOTICEABLE_SECONDS
     if cpu_rival and speed is not None:
         return True
     if wait >= _LONG_SECONDS or record.start == "hidden":
@@ -47,7 +48,8 @@ def is_slow(record: RequestRecord, usual: Summary, *, cpu_rival: bool = False) -
 
 
 def _is_large(seconds: float, record: RequestRecord) -> bool:
-    return seconds >= max(_NOTICEABLE_SECONDS / 2, _LARGE_SHARE * (record.ttft or 0))
+    share = min(_LONG_SECONDS, _LARGE_SHARE * record.wait)
+    return seconds >= max(_NOTICEABLE_SECONDS / 2, share)
 
 
 def _gpu_unused(found: Evidence) -> Cause | None:
@@ -88,10 +90,10 @@ def _reloaded(found: Evidence) -> Cause | None:
     longest = max(LOAD_PHASES, key=lambda phase: record.phases.get(phase, 0.0))
     doing = PHASE_MEANINGS[longest]
     sentence = (
-        f"The model had to load first ({record.load_reason}), which took "
+        "The model had to load first, which took "
         f"{seconds_text(record.load_seconds)}, mostly {doing[0].lower()}{doing[1:]}."
     )
-    return Cause("reloaded", sentence, "Turn on Keep warm, or lengthen the idle time.")
+    return Cause("reloaded", sentence, "")
 
 
 def _paged(found: Evidence) -> Cause | None:
@@ -103,9 +105,7 @@ def _paged(found: Evidence) -> Cause | None:
         sentence = (
             f"The system had paged {size_text(paging.displaced)} of the model out of the card."
         )
-        return Cause(
-            "paged-out", sentence, "Turn on Keep warm, which brings it back ahead of time."
-        )
+        return Cause("paged-out", sentence, "")
     if paging and paging.residence == "spilled":
         return Cause(
             "spilled", f"{size_text(paging.displaced)} spilled from the card into RAM.", smaller
@@ -190,6 +190,26 @@ def _queue(found: Evidence) -> Cause | None:
     if _is_large(seconds, found.record):
         sentence = f"It waited {seconds_text(seconds)} behind other requests."
         return Cause("queue", sentence, "Send fewer at once, or limit the length of replies.")
+    return None
+
+
+def _restore(found: Evidence) -> Cause | None:
+    seconds = found.record.phases.get("restore", 0.0)
+    if not _is_large(seconds, found.record):
+        return None
+    return Cause("restore", f"Restoring its saved conversation took {seconds_text(seconds)}.", "")
+
+
+def _slow_prompt(found: Evidence) -> Cause | None:
+    """A short one, where nothing that slows the model down has been found."""
+    record, seconds = found.record, found.record.phases.get("prefill", 0.0)
+    if seconds < _LONG_SECONDS / 2 or not record.prompt_tokens or not _is_large(seconds, record):
+        return None
+    read = counted(record.prompt_tokens - (record.reused_tokens or 0), "new prompt token")
+    return Cause("long-prompt", f"Reading {read} took {seconds_text(seconds)}.", "")
+
+
+def _shared(found: Evidence) -> Cause | None:
     if found.record.shared:
         return Cause("shared", "It shared the model with other requests.", "Send fewer at once.")
     return None
@@ -231,15 +251,21 @@ _CHECKS: tuple[Callable[[Evidence], Cause | None], ...] = (
     _busy_cpu,
     _long_prompt,
     _growth,
+    _restore,
     _queue,
     _thermal,
-    _narrow_link,
-    _long_context,
 )
+_LESSER_CHECKS = (_shared, _narrow_link, _long_context)  # only if there is no other cause
+_OF_ONE_PHASE = {"reloaded", "grew", "restore", "queue"}
 
 
 def diagnose(found: Evidence) -> Cause:
-    for check in _CHECKS:
+    causes = list(filter(None, (check(found) for check in _CHECKS)))
+    if causes and all(cause.code in _OF_ONE_PHASE for cause in causes):
+        causes += filter(None, [_slow_prompt(found)])
+    if causes:
+        return replace(causes[0], also=tuple(causes[1:]))
+    for check in _LESSER_CHECKS:
         if cause := check(found):
             return cause
     speed = found.record.sustained_speed

@@ -1,7 +1,7 @@
 """Whether a model fits, and the largest context at which it does."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -34,6 +34,9 @@ class Fit(Struct, frozen=True):
     buffers: Buffers
     cards: tuple[Card, ...]  # those that it may use
     exact: bool = False  # `buffers` are a dry run of this very placement and context
+
+    def cards_among(self, devices: Collection[str]) -> list[Card]:
+        return [card for card in self.cards if card.name in devices]
 
 
 def in_ram(buffers: Buffers, cards: Sequence[Card]) -> int:

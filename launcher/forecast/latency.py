@@ -19,7 +19,29 @@ _ENOUGH_PROMPT, _SHALLOW = 256, 2048
 class Cause(Struct, frozen=True):
     code: str
     sentence: str
-    fix: str
+    fix: str  # advice in words; what helps against a load depends on the history around it
+    also: tuple["Cause", ...] = ()  # the other large ones
+
+
+class Transition(Struct, frozen=True):
+    """Its reason is stored in words, so those below are part of the format."""
+
+    at: float
+    model: str
+    kind: Literal["load", "unload"]
+    reason: str
+
+    @property
+    def by_idle_time(self) -> bool:
+        return self.reason.startswith("it was idle for")
+
+    @property
+    def by_keep_alive(self) -> bool:
+        return self.reason.startswith(("a client's keep_alive", "a client unloaded"))
+
+    @property
+    def by_another_model(self) -> bool:
+        return self.reason.endswith(("took its place", "another model was asked for"))
 
 
 class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -46,6 +68,27 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dropped_tokens: int | None = None  # of the oldest turns, to fit the context
     shared: bool = False  # other requests ran on the model at the same time
     short_of_cores: bool = False  # other programs had some of them
+    own_timer: bool = False  # Keep warm or a keep_alive stood in for the idle time
+    run: float | None = None  # when the Preheat that answered it had started
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return (self.cause, *self.cause.also) if self.cause else ()
+
+    @property
+    def wait(self) -> float:
+        """A request can wait for a load, and then be refused."""
+        return sum(self.phases.values()) if self.ttft is None else self.ttft
+
+    @property
+    def began(self) -> float:
+        writing = (self.output_tokens or 0) / (self.tokens_per_second or math.inf)
+        return self.at - self.wait - writing
+
+    @property
+    def was_loaded_ahead(self) -> bool:
+        """Not if another request caused the load: then someone did wait for it."""
+        return bool(self.paid_ahead) and not (self.load_reason or "").startswith("a request came")
 
     @property
     def disturbed(self) -> bool:
@@ -99,7 +142,7 @@ class Summary(Struct, frozen=True):
                 f"{ratio:.{0 if ratio > 9.95 else 1}f} times" if ratio >= 1.15 else "no more than"
             )
             words += f", {compared} the steady {seconds_text(steady)}"
-        if ahead:
+        if self.first.was_loaded_ahead:
             words += f". Loading ahead cut your wait to {seconds_text(self.first.ttft)}"
         return words + ("." if steady else ". Send another to see the steady state.")
 

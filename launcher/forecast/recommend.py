@@ -13,6 +13,15 @@ def _is_lossy(label: str) -> bool:
     return any(f"Q{bits}" in label for bits in "123")
 
 
+def _is_brisk(estimate: Estimate) -> bool:
+    speed = estimate.speed
+    return speed is None or (speed.low + speed.high) / 2 >= _READING_PACE
+
+
+def is_pleasant(estimate: Estimate) -> bool:
+    return estimate.fit.verdict in ("fits", "tight") and _is_brisk(estimate)
+
+
 def recommend(choices: Sequence[tuple[str, Estimate]]) -> tuple[int | None, str]:
     """The index of the best of these labelled estimates, which come smallest first, and why."""
     usable = [
@@ -20,14 +29,10 @@ def recommend(choices: Sequence[tuple[str, Estimate]]) -> tuple[int | None, str]
     ]
     if not usable:
         return None, "None of these files could be sized, so there is no recommendation."
-    compact = [i for i in usable if choices[i][0] not in _FULL_PRECISION] or usable
+    compact = [i for i in usable if not choices[i][0].endswith(_FULL_PRECISION)] or usable
 
     def having(*verdicts: str) -> list[int]:
         return [i for i in compact if choices[i][1].fit.verdict in verdicts]
-
-    def brisk(index: int) -> bool:
-        speed = choices[index][1].speed
-        return speed is None or (speed.low + speed.high) / 2 >= _READING_PACE
 
     estimate = choices[usable[0]][1]
     where = "on the GPU" if estimate.fit.cards else "in RAM"
@@ -44,8 +49,13 @@ def recommend(choices: Sequence[tuple[str, Estimate]]) -> tuple[int | None, str]
             "and will be slow.",
         )
     sound = [i for i in fitting if not _is_lossy(choices[i][0])] or fitting[-1:]
-    best = ([i for i in sound if brisk(i)] or sound[:1])[-1]
+    best = ([i for i in sound if _is_brisk(choices[i][1])] or sound[:1])[-1]
     label = choices[best][0]
+    if not _is_brisk(choices[best][1]):
+        return best, (
+            f"{label} fits {where} {context}, but would answer slower than you read. "
+            "A smaller model would be quicker."
+        )
     if len(usable) == 1:
         return best, f"{label} fits {where} {context}."
     if best != fitting[-1]:

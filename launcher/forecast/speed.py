@@ -4,7 +4,7 @@ so bandwidth sets its speed. A prompt's tokens share that read, so arithmetic se
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import median_high
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -105,7 +105,12 @@ def learn_speeds(replies: Sequence[Reply]) -> Learned:
             for some in (in_ram, on_gpu)
         ),
     )
-    return Learned(*(median(seen) if len(seen) >= _ENOUGH_REPLIES else None for seen in figures))
+    # A busy machine only ever slows a reply down, and not every rival is seen.
+    upper = (
+        median_high(sorted(seen)[len(seen) // 2 :]) if len(seen) >= _ENOUGH_REPLIES else None
+        for seen in figures
+    )
+    return Learned(*upper)
 
 
 @dataclass(frozen=True, kw_only=True)

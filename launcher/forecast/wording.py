@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from launcher.common.units import counted, seconds_text, size_text
+from launcher.common.units import about_text, counted, size_text
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.load import LoadForecast
 from launcher.forecast.rates import Bounds
@@ -14,16 +14,19 @@ _WORTH_SECONDS, _WORTH_SHARE = 0.5, 0.15  # of a load, for an upgrade to be wort
 
 
 def _range(bounds: Bounds) -> str:
-    return f"{seconds_text(bounds[0])} to {seconds_text(bounds[1])}"
+    low, high = (about_text(max(0.1, end)) for end in bounds)
+    return low if low == high else f"{low} to {high}"
 
 
 def load_headline(load: LoadForecast) -> str:
-    cold, cached = seconds_text(load.cold_seconds), seconds_text(load.cached_seconds)
+    cold, cached, now = (
+        about_text(max(0.1, seconds))
+        for seconds in (load.cold_seconds, load.cached_seconds, sum(load.phases_now.values()))
+    )
     if load.always_cold:
         return f"Ready in about {cold}, every time"
     if cold == cached:
         return f"Ready in about {cold}"
-    now = seconds_text(sum(load.phases_now.values()))
     if now == cached:
         return f"Ready in about {cached} ({cold} after a restart)"
     return f"Ready in about {now} ({cached} once cached)"
@@ -45,7 +48,7 @@ def first_use_sentence(load: LoadForecast) -> str:
     if not load.first_use or load.first_use.seconds < _WORTH_SECONDS:
         return ""
     return (
-        f"Its very first load on this card takes up to {seconds_text(load.first_use.seconds)} more "
+        f"Its very first load on this card takes up to {about_text(load.first_use.seconds)} more "
         f"({'measured' if load.first_use.measured else 'assumed'}), while the driver compiles."
     )
 
@@ -59,7 +62,7 @@ def upgrade_sentence(name: str, estimate: Estimate) -> str:
         saved = load.phases[phase] - then
         if saved < max(_WORTH_SECONDS, total * _WORTH_SHARE):
             return None
-        return f"{seconds_text(total - saved)} instead of {seconds_text(total)}"
+        return f"{about_text(total - saved)} instead of {about_text(total)}"
 
     sentences = []
     if better := gain(load.cold_seconds, "disk", size / _FASTER_DRIVE.rate):
@@ -84,7 +87,7 @@ def speed_lines(estimate: Estimate, prompt: int | None) -> list[str]:
     if first := prompt and estimate.first_token(prompt):
         lines.append(
             f"First token after {counted(first.prompt_tokens, 'token')} of prompt: about "
-            f"{seconds_text(first.warm_seconds)} warm, {seconds_text(first.cold_seconds)} cold"
+            f"{about_text(first.warm_seconds)} warm, {about_text(first.cold_seconds)} cold"
         )
     return lines
 

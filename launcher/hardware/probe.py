@@ -76,6 +76,13 @@ class Hardware:
             self._drives[folder] = self._platform.drive_of(folder)
         return self._drives[folder]
 
+    def mounts(self) -> list[str]:
+        """Of the drives that can be written to."""
+        with suppress(OSError):
+            found = psutil.disk_partitions()
+            return [one.mountpoint for one in found if "rw" in one.opts.split(",")]
+        return []
+
     def cached(self, files: Sequence[str]) -> Cached | None:
         size, exact = 0, True
         try:

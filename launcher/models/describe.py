@@ -1,24 +1,28 @@
 """Turns a candidate's files into a `Model`, reading each header at most once."""
 
 import errno
+import hashlib
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.common.cache import digest
 from launcher.common.errors import PreheatError, os_reason
 from launcher.models import names
+from launcher.models.candidate import Candidate
 from launcher.models.facts import combine, facts_of
 from launcher.models.header import read_header
 from launcher.models.identity import stamp_of
-from launcher.models.model import Facts, Model, Projector
-from launcher.models.walk import Candidate
+from launcher.models.model import Caveat, Facts, Model, Preset, Projector
+from launcher.models.projectors import Suitor
 
 # Windows attributes of a cloud placeholder, which reading would download.
 _NOT_ON_THIS_DISK = 0x400000 | 0x40000 | 0x1000
 _SPARE_READINGS = 2000
+_SAMPLES, _SAMPLE_BYTES = 5, 4096
 
 
 class Reading(Struct, frozen=True):
@@ -26,6 +30,7 @@ class Reading(Struct, frozen=True):
 
     facts: Facts | None = None
     problem: str | None = None
+    fingerprint: str = ""
 
 
 def read_file(path: str) -> Reading:
@@ -33,9 +38,14 @@ def read_file(path: str) -> Reading:
     with open(path, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
         try:
-            return Reading(facts_of(read_header(stream, size), size))
+            facts = facts_of(read_header(stream, size), size)
         except PreheatError as error:
             return Reading(problem=error.message)
+        samples = hashlib.sha256()
+        for number in range(_SAMPLES):
+            stream.seek(max(0, size - _SAMPLE_BYTES) * number // (_SAMPLES - 1))
+            samples.update(stream.read(_SAMPLE_BYTES))
+        return Reading(facts, fingerprint=digest(size, samples.digest()))
 
 
 def _unreadable(path: str, error: OSError) -> str:
@@ -90,16 +100,18 @@ class Describer:
                 f"{', '.join(missing[:3])}{more}. Download the rest into the same folder."
             )
         stamps = [stamp_of(path, status) for path, status in present.items()]
-        shards = []
+        shards, fingerprints = [], []
         for (path, status), stamp in zip(present.items(), stamps, strict=True):
             reading = self._reading(path, status, stamp)
             if reading.facts:
                 shards.append(reading.facts)
+                fingerprints.append(reading.fingerprint)
             elif problem is None:
                 where = f"{os.path.basename(path)}: " if len(candidate.files) > 1 else ""
                 problem = f"{where}{reading.problem}"
         facts = combine(shards) if shards else Facts()
         problem = problem or _incomplete(facts, len(candidate.files))
+        projector = self.projector(candidate.projectors, facts)
         return Model(
             name=candidate.name,
             files=candidate.files,
@@ -109,11 +121,15 @@ class Describer:
             facts=facts,
             problem=problem and names.printable(problem),
             modified=max((s.st_mtime for s in present.values()), default=None),
-            projector=self._projector(candidate, facts) if facts.kind == "chat" else None,
+            projector=projector,
+            fingerprint=digest(*fingerprints),
+            origin=candidate.origin,
+            tag=candidate.tag,
+            preset=_preset(candidate, facts, projector) if candidate.tag else candidate.preset,
         )
 
-    def _projector(self, candidate: Candidate, model: Facts) -> Projector | None:
-        for path, by_name in candidate.projectors:
+    def projector(self, suitors: Iterable[Suitor], model: Facts) -> Projector | None:
+        for path, by_name in suitors if model.kind == "chat" else ():
             try:
                 status = os.stat(path)
             except OSError:
@@ -138,6 +154,18 @@ class Describer:
             self.headers_read += 1
         self._used[stamp] = reading
         return reading
+
+
+def _preset(candidate: Candidate, facts: Facts, projector: Projector | None) -> Preset:
+    """With the caveats that only the files can show."""
+    caveats = list(candidate.preset.caveats)
+    if candidate.projectors and not projector:
+        caveats.append(Caveat("Its projector is missing or does not fit, so it takes no images."))
+    if candidate.go_template and facts.kind == "chat" and facts.has_template:
+        caveats.append(Caveat("The file's chat template is used, not Ollama's.", grave=False))
+    elif candidate.go_template and facts.kind == "chat":
+        caveats.append(Caveat("Its only template is in Ollama's Go format, so ChatML stands in."))
+    return replace(candidate.preset, caveats=tuple(caveats))
 
 
 def _incomplete(facts: Facts, files: int) -> str | None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from launcher.common.errors import PreheatError
 from launcher.common.units import size_text
 from launcher.models.header import Header
+from launcher.models.kinds import kind_of
 from launcher.models.model import Facts, Kind, Weights
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -57,16 +58,10 @@ def _reranks(header: Header, architecture: str | None) -> bool:
     return any(tensor.name in ("cls.weight", "cls.output.weight") for tensor in header.tensors)
 
 
-def _kind(header: Header, architecture: str | None) -> Kind:
-    declared = header.text("general.type")
-    if declared in ("mmproj", "projector") or architecture == "clip":
-        return "projector"
-    if declared in ("adapter", "imatrix") or architecture == "controlvector":
-        return "adapter"
-    if not header.tensors and (header.number("split.count") or 1) == 1:
-        return "vocabulary"
-    causal = header.metadata.get(f"{architecture}.attention.causal", True)
-    return "embedding" if header.number(f"{architecture}.pooling_type") or not causal else "chat"
+def _license(header: Header) -> str | None:
+    short = header.text("general.license")
+    named = header.text("general.license.name") if short in (None, "other") else None
+    return (named or short or "")[:100] or None
 
 
 def _quantization(header: Header) -> str | None:
@@ -122,7 +117,7 @@ def facts_of(header: Header, size: int) -> Facts:
     architecture = (header.text("general.architecture") or "")[:64] or None
     experts = header.number(f"{architecture}.expert_count")
     used = header.number(f"{architecture}.expert_used_count")
-    kind = _kind(header, architecture)
+    kind = kind_of(header, architecture)
     trained = header.number(f"{architecture}.context_length") or None
     return Facts(
         kind=kind,
@@ -140,6 +135,8 @@ def facts_of(header: Header, size: int) -> Facts:
         widths=_widths(header, kind, architecture),
         reranks=kind == "embedding" and _reranks(header, architecture),
         sampling=_sampling(header),
+        has_template="tokenizer.chat_template" in header.metadata,
+        license=_license(header),
     )
 
 

@@ -1,13 +1,50 @@
 """What is known about a model without loading it."""
 
-from typing import Literal
+import re
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from launcher.common.errors import PreheatError
-from launcher.models.stores import OLLAMA
 
-Kind = Literal["chat", "embedding", "projector", "adapter", "vocabulary"]
+OWN, FOLDER, OLLAMA = "Preheat", "Folder", "Ollama"  # some of the sources
+Kind = Literal[
+    "chat",
+    "embedding",
+    "projector",
+    "adapter",
+    "vocabulary",
+    "drafter",
+    "calibration",
+    "image",
+    "speech",
+    "other",
+]
+NOT_MODELS: dict[Kind, str] = {  # in the sense of something that a client can ask
+    "projector": "a vision projector",
+    "adapter": "an adapter",
+    "vocabulary": "only a vocabulary",
+    "drafter": "a drafter for speculative decoding",
+    "calibration": "calibration data for quantizing",
+    "image": "a part of an image or video generator",
+    "speech": "a speech model",
+    "other": "of a kind that neither chats nor embeds",
+}
+_TAGGED = re.compile(r"(.*sha256-[0-9a-f]+)#(.+)", re.DOTALL)
+
+
+def not_a_model(name: str, kind: Kind) -> PreheatError:
+    return PreheatError(
+        f"{name} is {NOT_MODELS[kind]}, not a model that Preheat can run. "
+        "Choose a chat or embedding model's own file.",
+        "bad-file",
+    )
+
+
+def split_key(key: str) -> tuple[str, str | None]:
+    """The path and the tag in a `Model.key`."""
+    match = _TAGGED.fullmatch(key)
+    return (match[1], match[2]) if match else (key, None)
 
 
 class Weights(Struct, frozen=True):
@@ -41,6 +78,8 @@ class Facts(Struct, frozen=True):
     widths: tuple[int, ...] = ()  # of a model's embeddings, or those that a projector may make
     reranks: bool = False  # an embedding model that scores texts instead
     sampling: dict[str, int | float] = {}  # that its makers recommend, by Preheat's names
+    has_template: bool = False
+    license: str | None = None
 
     @property
     def k_quants(self) -> bool:
@@ -55,6 +94,21 @@ class Projector(Struct, frozen=True):
     identity: str
 
 
+class Caveat(Struct, frozen=True):
+    text: str
+    grave: bool = True  # its answers will not be those that Ollama gives
+
+
+class Preset(Struct, frozen=True):
+    """What an Ollama model adds to its file, for requests that leave it open."""
+
+    system: str = ""
+    messages: tuple[dict[str, str], ...] = ()  # that start every conversation
+    options: dict[str, Any] = {}  # by Ollama's names, and within range
+    caveats: tuple[Caveat, ...] = ()  # about the layers that are not honoured
+    license: str | None = None
+
+
 class Model(Struct, frozen=True):
     """One row of the list. With a `problem` it cannot be loaded."""
 
@@ -67,10 +121,25 @@ class Model(Struct, frozen=True):
     problem: str | None = None
     modified: float | None = None
     projector: Projector | None = None
+    fingerprint: str = ""  # of samples of its bytes, so a copy has the same
+    origin: str = ""  # owner/repository, as far as its place tells
+    tag: str | None = None  # Ollama's name for it; several may share one file
+    preset: Preset = Preset()
+    aliases: tuple[str, ...] = ()  # the user's
+    other_names: tuple[str, ...] = ()  # it answers to these too, but they are not listed
 
     @property
     def path(self) -> str:
         return self.files[0]
+
+    @property
+    def key(self) -> str:
+        """Stands for the row in the settings."""
+        return f"{self.path}#{self.tag}" if self.tag else self.path
+
+    @property
+    def license(self) -> str | None:
+        return self.facts.license or self.preset.license
 
     @property
     def all_files(self) -> tuple[str, ...]:

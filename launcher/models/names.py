@@ -5,8 +5,8 @@ import re
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
 _RAW_PART = re.compile(r"(.*\.gguf)(?:\.part\d+of\d+|-split-[a-z])", re.IGNORECASE | re.DOTALL)
 QUANTIZATION = re.compile(
-    r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3})+|(?:MX|NV)FP4(?:_MOE)?|B?F16|F32|FP16))"
-    r"(?![a-z0-9])",
+    r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d_[a-z0-9]{1,3}|(?:MX|NV)FP4|B?F16|F32|FP16)"
+    r"(?:_[a-z0-9]+)*(?:[-_]\d+(?:\.\d+)?bpw)?)(?![a-z0-9])",
     re.IGNORECASE,
 )
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from launcher.models import names
+from launcher.models.kinds import hinted_kind
 
 _PREFERRED = ("F16", "BF16", "Q8_0")
-_NOT_OF_THE_NAME = re.compile(r"mmproj|\bmodel\b|\bi1\b|\bimat\b|[\W_]")
+_NOT_OF_THE_NAME = re.compile(r"mmproj|\b(model|i1|imat|imatrix|projector|vision)\b|[\W_]")
 
 
 class Suitor(NamedTuple):
@@ -17,7 +18,7 @@ class Suitor(NamedTuple):
 
 
 def is_projector(path: str) -> bool:
-    return "mmproj" in os.path.basename(path).lower() and names.is_gguf(path)
+    return hinted_kind(os.path.basename(path)) == "projector" and names.is_gguf(path)
 
 
 def _family(path: str) -> str:
@@ -33,14 +34,20 @@ def _rank(path: str) -> tuple[int, str]:
 class Neighbourhood:
     """The files of a folder or a repository."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
-        files = [path for path in paths if names.is_gguf(path)]
-        self._projectors = sorted(filter(is_projector, files), key=_rank)
-        models = (p for p in files if not is_projector(p) and "imatrix" not in p.lower())
+    def __init__(self, models: Iterable[str], projectors: Iterable[str]) -> None:
+        self._projectors = sorted(projectors, key=_rank)
         self._families = set(map(_family, models)) if self._projectors else set()
+
+    @classmethod
+    def by_names(cls, paths: Iterable[str]) -> "Neighbourhood":
+        files = [path for path in paths if names.is_gguf(path)]
+        models = (path for path in files if hinted_kind(os.path.basename(path)) == "chat")
+        return cls(models, filter(is_projector, files))
 
     def suitors(self, model: str) -> list[Suitor]:
         """Best first. One that names no model, as `mmproj-F16` does, is for the only one there."""
+        if not self._projectors:
+            return []
         family, alone = _family(model), len(self._families) <= 1
         found = [
             Suitor(path, own in family if (own := _family(path)) else alone)

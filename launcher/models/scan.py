@@ -2,18 +2,20 @@
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.common.turns import give_way
-from launcher.models import names
+from launcher.models import names, naming
+from launcher.models.candidate import Candidate, Notice
 from launcher.models.describe import Describer
-from launcher.models.model import Model
+from launcher.models.model import NOT_MODELS, Model
+from launcher.models.projectors import Neighbourhood, is_projector
+from launcher.models.stamps import Stamps
 from launcher.models.stores import Root
-from launcher.models.walk import Candidate, Notice, walk
+from launcher.models.walk import walk
 
 STALL_SECONDS = 10.0
 
@@ -21,15 +23,17 @@ STALL_SECONDS = 10.0
 class Listing(Struct, frozen=True):
     models: tuple[Model, ...] = ()
     notices: tuple[str, ...] = ()
+    others: tuple[Model, ...] = ()  # GGUF files of the kinds that answer no request
 
 
 class _RootScan(threading.Thread):
     """A call into a dead drive cannot be interrupted, so each root has a thread to lose."""
 
-    def __init__(self, root: Root, describer: Describer) -> None:
+    def __init__(self, root: Root, describer: Describer, stamps: Stamps) -> None:
         super().__init__(name="scan", daemon=True)
         self._root = root
         self._describer = describer
+        self._stamps = stamps
         self.steps = 0
         self.abandoned = False
         self.models: list[Model] = []
@@ -37,7 +41,7 @@ class _RootScan(threading.Thread):
 
     def run(self) -> None:
         seen = set()
-        for found in walk(self._root):
+        for found in walk(self._root, self._stamps):
             if self.abandoned:
                 return
             give_way()
@@ -46,27 +50,30 @@ class _RootScan(threading.Thread):
                 self.notices.append(names.printable(found.text))
             elif isinstance(found, Candidate):
                 whole = names.joined_name(found.files[0])
-                key = whole or found.files[0]
+                key = (whole or found.files[0], found.tag)
                 if key not in seen and not (whole and os.path.exists(whole)):
                     seen.add(key)
+                    for path in found.files:
+                        self._stamps.take(path)
                     self.models.append(self._describer.describe(found))
+        self._pair_by_header()
 
-
-def _with_unique_names(models: Sequence[Model]) -> list[Model]:
-    uses = Counter(model.name.casefold() for model in models)
-    taken: set[str] = set()
-    named = []
-    for model in models:
-        name = model.name
-        if uses[name.casefold()] > 1:
-            name += f" ({names.printable(os.path.basename(os.path.dirname(model.path)))})"
-        base, number = name, 1
-        while name.casefold() in taken:
-            number += 1
-            name = f"{base} {number}"
-        taken.add(name.casefold())
-        named.append(replace(model, name=name))
-    return named
+    def _pair_by_header(self) -> None:
+        """For projectors whose names do not say what they are."""
+        unnamed: dict[str, list[str]] = {}
+        for one in self.models:
+            if one.facts.kind == "projector" and not is_projector(one.path):
+                unnamed.setdefault(os.path.dirname(one.path), []).append(one.path)
+        for folder, projectors in unnamed.items():
+            beside = {
+                place: model
+                for place, model in enumerate(self.models)
+                if os.path.dirname(model.path) == folder and model.facts.kind == "chat"
+            }
+            around = Neighbourhood((model.path for model in beside.values()), projectors)
+            for place, model in beside.items():
+                found = self._describer.projector(around.suitors(model.path), model.facts)
+                self.models[place] = replace(model, projector=model.projector or found)
 
 
 class Scanner:
@@ -75,27 +82,40 @@ class Scanner:
         self._stall_seconds = stall_seconds
         self._hung: dict[Root, _RootScan] = {}
 
-    def scan(self, roots: Iterable[Root], cancelled: Callable[[], bool] = lambda: False) -> Listing:
-        """One row per model that can answer requests, or could but for its `problem`."""
-        found: dict[str, Model] = {}
+    def scan(self, roots: Iterable[Root]) -> Listing:
+        """Named as if no name had been given before."""
+        listing = self.find(roots, Stamps())
+        return replace(listing, models=naming.assign(None, listing.models).models)
+
+    def find(
+        self, roots: Iterable[Root], stamps: Stamps, cancelled: Callable[[], bool] = lambda: False
+    ) -> Listing:
+        """A row for each file, however many links lead to it, and for each of Ollama's tags. Their
+        names are those of the files, and may clash."""
+        found: list[Model] = []
+        seen: set[tuple[str, str | None]] = set()
         notices: list[str] = []
+        self._hung = {root: scan for root, scan in self._hung.items() if scan.is_alive()}
         for root in dict.fromkeys(roots):
-            scan = self._scan_root(root, cancelled)
+            scan = self._scan_root(root, stamps, cancelled)
             for model in tuple(scan.models):
-                if model.facts.kind in ("chat", "embedding"):
-                    found.setdefault(model.identity, model)
+                if (model.identity, model.tag) not in seen:
+                    seen |= {(model.identity, model.tag), (model.identity, None)}
+                    found.append(model)
             notices += scan.notices
             if scan.is_alive():
                 notices.append(f"{root.path} is not responding. Check its drive or connection.")
-        models = _with_unique_names(sorted(found.values(), key=lambda model: model.path))
-        models.sort(key=lambda model: model.name.casefold())
-        return Listing(tuple(models), tuple(dict.fromkeys(notices)))
+        return Listing(
+            models=tuple(model for model in found if model.facts.kind not in NOT_MODELS),
+            notices=tuple(dict.fromkeys(notices)),
+            others=tuple(model for model in found if model.facts.kind in NOT_MODELS),
+        )
 
-    def _scan_root(self, root: Root, cancelled: Callable[[], bool]) -> _RootScan:
+    def _scan_root(self, root: Root, stamps: Stamps, cancelled: Callable[[], bool]) -> _RootScan:
         earlier = self._hung.get(root)
         if earlier and earlier.is_alive():
             return earlier
-        scan = _RootScan(root, self._describer)
+        scan = _RootScan(root, self._describer, stamps)
         scan.start()
         steps, waited = 0, 0.0
         while scan.is_alive() and waited < self._stall_seconds and not cancelled():
@@ -106,3 +126,8 @@ class Scanner:
             scan.abandoned = True
             self._hung[root] = scan
         return scan
+
+    @property
+    def has_recovered(self) -> bool:
+        """Whether a drive that the last scan had to leave out has answered since."""
+        return not all(scan.is_alive() for scan in tuple(self._hung.values()))

@@ -4,14 +4,13 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_path
-
-OLLAMA = "Ollama"
-FOLDER = "Folder"
+from launcher.models.model import FOLDER, OLLAMA
 
 
 class Root(NamedTuple):
@@ -24,20 +23,37 @@ class Root(NamedTuple):
 
 def _from_environment(name: str, *below: str) -> list[Path]:
     value = os.environ.get(name, "").strip()
-    return [parse_path(value).joinpath(*below)] if value else []
+    with suppress(PreheatError):
+        return [parse_path(value).joinpath(*below)] if value else []
+    return []
 
 
 def _lm_studio(home: Path) -> Path:
     base = home / ".cache" / "lm-studio"
     if not os.path.isdir(base):
         base = home / ".lmstudio"
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, PreheatError):
         if pointer := (home / ".lmstudio-home-pointer").read_text("utf-8-sig").strip():
             base = parse_path(pointer)
-    with suppress(OSError, ValueError, LookupError, TypeError):
+    with suppress(OSError, ValueError, LookupError, TypeError, PreheatError):
         if folder := json.loads((base / "settings.json").read_bytes())["downloadsFolder"]:
             return parse_path(folder)
     return base / "models"
+
+
+def _ollama_app(database: Path) -> list[Path]:
+    """The folder that was chosen in the settings of Ollama's desktop app."""
+    if not os.path.isfile(database):
+        return []
+    import sqlite3
+
+    with (
+        suppress(sqlite3.Error, PreheatError),
+        closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", 0.2, uri=True)) as connection,
+    ):
+        rows = connection.execute("SELECT models FROM settings").fetchall()
+        return [parse_path(folder) for (folder,) in rows if folder and isinstance(folder, str)]
+    return []
 
 
 def _places(home: Path) -> Iterator[tuple[str, list[Path]]]:
@@ -50,12 +66,14 @@ def _places(home: Path) -> Iterator[tuple[str, list[Path]]]:
             folder("APPDATA", "AppData/Roaming"),
             folder("LOCALAPPDATA", "AppData/Local"),
         )
-        llama_cache, services = local, []
+        llama_cache, services, ollama_app = local, [], local / "Ollama"
     else:
         roaming = local = folder("XDG_DATA_HOME", ".local/share")
         llama_cache, services = cache, [Path("/usr/share/ollama/.ollama/models")]
+        ollama_app = home / ".ollama"
     yield "LM Studio", [_lm_studio(home)]
-    yield OLLAMA, [*_from_environment("OLLAMA_MODELS"), home / ".ollama" / "models", *services]
+    chosen = _from_environment("OLLAMA_MODELS") + _ollama_app(ollama_app / "db.sqlite")
+    yield OLLAMA, [*chosen, home / ".ollama" / "models", *services]
     hub = _from_environment("HF_HUB_CACHE") + _from_environment("HF_HOME", "hub")
     yield "Hugging Face", [*hub, cache / "huggingface" / "hub"]
     yield "llama.cpp", [*_from_environment("LLAMA_CACHE"), llama_cache / "llama.cpp"]

@@ -28,6 +28,7 @@ def _loaded(state: State, instance: Instance, runner: Runner) -> Status:
         unloads_at=state.unloads_at(instance),
         idle_limit=timer.seconds,
         makes_way_for=timer.makes_way_for,
+        own_timer=instance.keep_alive is not None or instance.target.path in state.in_force,
         pid=runner.pid,
         plan=runner.plan,
         progress=runner.progress if loading else None,

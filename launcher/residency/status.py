@@ -8,7 +8,7 @@ from typing import Literal
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_ORDER, Fetch, LoadTimes
 from launcher.forecast.fit import Fit
-from launcher.forecast.machine import Machine
+from launcher.forecast.machine import Card, Machine
 from launcher.forecast.room import Room, claim_of
 from launcher.hardware.types import Drive
 from launcher.models.layout import Buffers
@@ -48,6 +48,10 @@ class Resident:
     from_standby: bool
     ready_at: float  # on `time.perf_counter`
     kv_in_ram: bool = False  # its context has outgrown the card
+
+    @property
+    def cards(self) -> list[Card]:
+        return self.plan.fit.cards_among(self.buffers.devices)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,7 @@ class Status:
     progress: LoadProgress | None = None
     resident: Resident | None = None
     kept: bool = False  # Keep warm is on, even if it is paused
+    own_timer: bool = False  # Keep warm or a client's keep_alive stands in for the idle time
     waits_for: tuple[str, ...] = ()  # the names of the models that hold its room
     makes_way_for: str | None = None  # the kept model that returns when this one's time is up
     claim: Room = field(default_factory=dict)

@@ -20,6 +20,17 @@ class Needs(Struct, frozen=True):
     mmap: bool | None = None
     mlock: bool | None = None
 
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> "Needs":
+        """Ollama's, apart from the context."""
+        layers = options.get("num_gpu", -1)
+        return cls(
+            gpu_layers=layers if layers >= 0 else None,
+            threads=options.get("num_thread") or None,
+            mmap=options.get("use_mmap"),
+            mlock=options.get("use_mlock"),
+        )
+
     @property
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

@@ -16,11 +16,12 @@ from launcher.server.anthropic import routes as anthropic_routes
 from launcher.server.control.report import status_report
 from launcher.server.guard import Guard
 from launcher.server.ollama import listing as ollama_listing
+from launcher.server.ollama import pull as ollama_pull
 from launcher.server.ollama import routes as ollama_routes
 from launcher.server.openai import responses as openai_responses
 from launcher.server.openai import routes as openai_routes
 from launcher.server.openai import vectors as openai_vectors
-from launcher.server.submission import core
+from launcher.server.submission import client_name, core
 
 _log = logging.getLogger(__name__)
 
@@ -43,13 +44,17 @@ def _hint(path: str) -> str:
         return "This client needs the address without /v1."
     if f"/v1{path}" in known:
         return "OpenAI clients need an address that ends in /v1."
-    if path == "/api/pull":
-        return "Download models in Preheat's window, or with “preheat get”."
     if path.startswith("/api/"):
-        return "Of Ollama's routes, Preheat has those that list and run models."
+        return "Of Ollama's routes, Preheat has those that list, pull and run models."
     if path.startswith("/v1/responses/"):
         return "Preheat stores no responses. Send the whole conversation each time."
     return "Preheat's manual lists the routes, under “The endpoint”."
+
+
+def _runs_a_model(request: Request) -> bool:
+    path = request.scope["path"]
+    only_asks = path in ("/api/show", "/api/pull") or path.endswith("/count_tokens")
+    return request.method == "POST" and not only_asks and any(r.path == path for r in _ROUTES)
 
 
 async def _failed(request: Request, error: Exception) -> Response:
@@ -63,6 +68,9 @@ async def _failed(request: Request, error: Exception) -> Response:
     elif not isinstance(error, PreheatError):
         _log.error("A request to %s failed", path, exc_info=error)
         error = own_fault(error)
+    if _runs_a_model(request) and not request.scope.get("submitted"):
+        model = request.scope.get("model", "")
+        core(request).telemetry.note_refusal(model, client_name(request), error)
     return wire.error_response(error, path)
 
 
@@ -73,6 +81,7 @@ _ROUTES = (
     *openai_vectors.ROUTES,
     *ollama_routes.ROUTES,
     *ollama_listing.ROUTES,
+    *ollama_pull.ROUTES,
     *anthropic_routes.ROUTES,
 )
 

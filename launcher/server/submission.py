@@ -32,20 +32,21 @@ def core(request: Request) -> Preheat:
 
 
 async def usable_models(request: Request) -> list[Model]:
-    listing = await run_in_threadpool(core(request).library.rescan)
+    listing = await run_in_threadpool(core(request).library.current)
     return [model for model in listing.models if not model.problem]
 
 
 async def find_model(request: Request, name: str, kind: Kind | None = None) -> Model:
     """Only by its name in the list: a request can never make Preheat open a path."""
-    selection = core(request).selection
-    model = selection.named(name, kind)
-    if model and not model.problem:
+    app = core(request)
+    model = app.selection.named(name, kind)
+    request.scope["model"] = model.name if model else printable(name[:100])
+    if model and not model.tag and app.residents.snapshot.of(model.path).resident:
         return model
-    return await run_in_threadpool(selection.require, name, "/v1/models lists the names", kind)
+    return await run_in_threadpool(app.selection.require, name, "/v1/models lists the names", kind)
 
 
-def _client_name(request: Request) -> str:
+def client_name(request: Request) -> str:
     product = request.headers.get("user-agent", "").strip().partition(" ")[0]
     return printable(request.headers.get("x-title") or product or "an unnamed client")[:40]
 
@@ -111,11 +112,12 @@ class Submission:
         job = app.residents.submit(
             self.model,
             work,
-            _client_name(self._request),
+            client_name(self._request),
             deliver,
             keep_alive=keep_alive,
             needs=needs,
         )
+        self._request.scope["submitted"] = True
         # The server also reports a disconnect when a response is over, so this always ends.
         self._watch = asyncio.create_task(await_disconnect())
         self._watch.add_done_callback(lambda _: None if job.outcome else app.cancel(job))
@@ -123,7 +125,7 @@ class Submission:
         self.opening = self._next.opening if isinstance(self._next, Piece) else Opening()
 
     async def _look_for_projector(self) -> None:
-        listed = (one for one in await usable_models(self._request) if one.path == self.model.path)
+        listed = (one for one in await usable_models(self._request) if one.key == self.model.key)
         self.model = next(listed, self.model)
         if not self.model.projector:
             raise unsupported(

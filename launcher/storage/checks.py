@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from launcher.common.files import write_atomically
+from launcher.common.files import locked, write_atomically
 from launcher.forecast.checks import Check
 
 
@@ -25,5 +25,7 @@ class CheckFile:
         return []
 
     def add(self, check: Check) -> None:
-        others = [c for c in self.all() if (c.device, c.build) != (check.device, check.build)]
-        write_atomically(self._path, msgspec.json.format(msgspec.json.encode([*others, check])))
+        with locked(self._path):
+            others = [c for c in self.all() if (c.device, c.build) != (check.device, check.build)]
+            data = msgspec.json.format(msgspec.json.encode([*others, check]))
+            write_atomically(self._path, data)

@@ -3,25 +3,21 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from launcher.common.files import set_aside
-from launcher.forecast.latency import RequestRecord
+from launcher.forecast.latency import RequestRecord, Transition
 from launcher.forecast.samples import LoadSample, ReadSample, Trial
 
 SCHEMA_VERSION = 1
-
-
-class Transition(msgspec.Struct, frozen=True):
-    at: float
-    model: str
-    kind: Literal["load", "unload"]
-    reason: str
+_PAGE = 1000
 
 
 Row = RequestRecord | Transition | LoadSample | ReadSample | Trial
@@ -63,6 +59,24 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     return connection
 
 
+def _is_after(at: object, since: float) -> bool:
+    return not isinstance(at, float) or at >= since
+
+
+def _fetch(query: str, values: tuple[int, ...], connection: sqlite3.Connection) -> list[Any]:
+    return connection.execute(query, values).fetchall()
+
+
+def _decoded(kind: type[R], stored: Iterable[Any]) -> Iterator[tuple[int, R]]:
+    decoder = msgspec.json.Decoder(kind)
+    for number, data, *_ in stored:
+        try:
+            row = decoder.decode(data)
+        except (msgspec.DecodeError, ValueError, TypeError):
+            continue
+        yield number, row
+
+
 class History:
     """Never raises: a row that cannot be written waits in memory and goes in with the next."""
 
@@ -80,18 +94,43 @@ class History:
 
     def latest(self, kind: type[R], limit: int | None, model: str | None = None) -> list[R]:
         """Oldest first."""
+        return [row for _, row in self.numbered(kind, limit, model)]
+
+    def numbered(
+        self, kind: type[R], limit: int | None, model: str | None = None, since: float = 0
+    ) -> list[tuple[int, R]]:
+        """Oldest first, each with its place among all of its kind, which it keeps."""
+        table = _TABLES[kind]
         where, values = ("", []) if model is None else ("WHERE model = ?", [model])
-        query = f"SELECT data FROM {_TABLES[kind]} {where} ORDER BY id DESC LIMIT ?"
+        query = f"SELECT id, data, at FROM {table} {where} ORDER BY id DESC LIMIT ?"
+
+        def read(db: sqlite3.Connection) -> list[Any]:
+            with closing(db.execute(query, [*values, limit or -1])) as rows:
+                return list(takewhile(lambda row: not since or _is_after(row[2], since), rows))
+
         with self._lock:
-            stored = self._attempt(lambda db: db.execute(query, [*values, limit or -1]).fetchall())
-            waiting = [
-                row for of, row in self._unsaved if isinstance(row, kind) and model in (None, of)
-            ]
-        decoder, rows = msgspec.json.Decoder(kind), []
-        for (data,) in reversed(stored or []):
-            with suppress(msgspec.DecodeError, ValueError, TypeError):
-                rows.append(decoder.decode(data))
-        return (rows + waiting)[-(limit or 0) :]
+            stored, waiting = self._attempt(read) or [], self._waiting(kind, model)
+        return [*_decoded(kind, reversed(stored)), *waiting][-(limit or 0) :]
+
+    def every(self, kind: type[R]) -> Iterator[R]:
+        """Oldest first, a page at a time, so that it takes little memory and holds up no one."""
+        query, last = f"SELECT id, data FROM {_TABLES[kind]} WHERE id > ? ORDER BY id LIMIT ?", 0
+        while True:
+            with self._lock:
+                page = self._attempt(partial(_fetch, query, (last, _PAGE)))
+                waiting = [] if page else self._waiting(kind, None)
+            yield from (row for _, row in (*_decoded(kind, page or ()), *waiting))
+            if not page:
+                return
+            last = page[-1][0]
+
+    def _waiting(self, kind: type[R], model: str | None) -> list[tuple[int, R]]:
+        rows = [(of, row) for of, row in self._unsaved if isinstance(row, kind)]
+        last = rows and self._attempt(partial(_fetch, f"SELECT max(id) FROM {_TABLES[kind]}", ()))
+        first = (last[0][0] or 0 if last else 0) + 1
+        return [
+            (number, row) for number, (of, row) in enumerate(rows, first) if model in (None, of)
+        ]
 
     def close(self) -> None:
         with self._lock:

@@ -44,6 +44,14 @@ class Profile(NamedTuple):
         return self.data / "checks.json"
 
     @property
+    def names(self) -> Path:
+        return self.data / "names.json"
+
+    @property
+    def chats(self) -> Path:
+        return self.data / "chats"
+
+    @property
     def models(self) -> Path:
         return self.data / "models"
 

@@ -13,9 +13,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from launcher.chat.requests import CheckedSampling
-from launcher.common.errors import PreheatError, os_reason, write_error
-from launcher.common.files import set_aside, write_atomically
-from launcher.common.parsing import parse_duration
+from launcher.common.errors import PreheatError, os_reason
+from launcher.common.files import locked, set_aside, write_atomically
+from launcher.common.parsing import stored_duration
 from launcher.common.signal import Signal
 from launcher.common.units import GIB
 from launcher.hardware.types import DRIVE_CLASSES
@@ -24,16 +24,18 @@ from launcher.models.tuning import Tuning
 FORMAT_VERSION = 1
 DEFAULT_PORT = 11435
 MOST_LOADED_MODELS = 16
+_SETS = ("folders", "step_aside_for", "allowed_origins", "allowed_hosts")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     folders: tuple[str, ...] = ()
     download_folder: str | None = None
-    chosen: str | None = None  # a model's path
+    chosen: str | None = None  # a model's key: its path, with the tag if it is one of Ollama's
     tuning: dict[str, Tuning] = {}  # by the model's path
-    sampling: dict[str, CheckedSampling] = {}  # likewise, for what a request leaves open
+    sampling: dict[str, CheckedSampling] = {}  # by its key, for what a request leaves open
+    system_prompts: dict[str, str] = {}  # likewise
     drive_classes: dict[str, str] = {}  # by mount point, in place of what is detected
-    pinned: str | None = None  # the path of the model for which Keep warm was last turned on
+    pinned: str | None = None  # the key of the model for which Keep warm was last turned on
     also_pinned: tuple[str, ...] = ()  # the others that are kept warm, earliest first
     max_loaded_models: Annotated[int, Meta(ge=1, le=MOST_LOADED_MODELS)] = 4
     idle: str = "5 min"  # in words, because tools disagree on whether 0 means "now" or "never"
@@ -56,10 +58,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     allowed_origins: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
     ignore_unusable_tools: bool = False
+    clients_may_download: bool = False
+    keep_chats: bool = True
+    list_width: Annotated[int, Meta(ge=0, le=10_000)] | None = None  # in the window; 0 hides it
     theme: Literal["system", "light", "dark"] = "system"
 
     def __post_init__(self) -> None:
-        parse_duration(self.idle)
+        stored_duration(self.idle)
         for kind in set(self.drive_classes.values()) - set(DRIVE_CLASSES):
             raise PreheatError(
                 f"“{kind}” is not a drive class. Use one of {', '.join(DRIVE_CLASSES)}."
@@ -88,7 +93,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def idle_seconds(self) -> float:
-        seconds = parse_duration(self.idle)
+        seconds = stored_duration(self.idle)
         return math.inf if seconds is None else seconds
 
 
@@ -159,6 +164,13 @@ class SettingsFile:
         """From now on `update` does not wait for the disk. `close` does."""
         self._writer = self._writer or ThreadPoolExecutor(1, "settings")
 
+    def flush(self) -> None:
+        """Returns when every change so far is on the disk."""
+        with self._lock:
+            saved = self._writer.submit(lambda: None) if self._writer else None
+        if saved:
+            saved.result()
+
     def close(self) -> None:
         with self._lock:
             writer, self._writer = self._writer, None
@@ -172,26 +184,22 @@ class SettingsFile:
             self._notify(error.message)
 
     def _save(self, before: Settings, changes: dict[str, Any]) -> None:
-        from filelock import FileLock  # slow to import, and start-up does without
-
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{self._path}.lock", timeout=2):
-                stored = self._read()
-                for key, value in changes.items():
-                    if isinstance(value, dict):  # likewise entry by entry
-                        old = getattr(before, key)
-                        theirs = {
-                            k: v
-                            for k, v in stored.get(key, {}).items()
-                            if k in value or k not in old
-                        }
-                        stored[key] = theirs | {k: v for k, v in value.items() if old.get(k) != v}
-                    else:
-                        stored[key] = value
-                self._write(stored)
-        except OSError as error:
-            raise write_error(self._path, error) from error
+        with locked(self._path, 2):
+            stored = self._read()
+            for key, value in changes.items():
+                old = getattr(before, key)
+                if isinstance(value, dict):  # likewise entry by entry
+                    theirs = {
+                        k: v for k, v in stored.get(key, {}).items() if k in value or k not in old
+                    }
+                    stored[key] = theirs | {k: v for k, v in value.items() if old.get(k) != v}
+                elif key in _SETS:
+                    staying = [one for one in stored.get(key, ()) if one in value or one not in old]
+                    added = [one for one in value if one not in old]
+                    stored[key] = list(dict.fromkeys((*staying, *added)))
+                else:
+                    stored[key] = value
+            self._write(stored)
 
     def _write(self, stored: dict[str, Any]) -> None:
         text = json.dumps(

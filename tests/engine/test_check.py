@@ -36,6 +36,7 @@ RECORD = Check(
 )
 
 
+@pytest.mark.alone
 def test_the_cpu_is_measured_and_forecasts_follow(app, add_model, home, monkeypatch):
     monkeypatch.setattr(check_task, "_LONGEST_PROMPT_SECONDS", 0.5)
     model = app.library.resolve(add_model("m", shapes.LLAMA_3_8B, hollow=True))

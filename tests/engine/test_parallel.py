@@ -130,6 +130,7 @@ def hogs(app):
         process.wait()
 
 
+@pytest.mark.alone
 def test_a_busy_program_is_named_and_its_replies_and_loads_teach_nothing(app, slow, hogs):
     app.tune(slow, Tuning(threads=len(app.hardware.cpus())))
     ask(app, slow, tokens=150)

@@ -57,6 +57,7 @@ def test_a_wrong_guess_at_the_memory_to_fetch_changes_and_keeps_nothing(
     assert (guessed.resident.fetch.size > 0) == (guess == GIB and can_fetch)
 
 
+@pytest.mark.alone
 def test_a_second_load_knows_what_to_fetch_without_a_dry_run(app, add_model):
     model = app.library.resolve(add_model("m", replace(shapes.DENSE, quantization="Q4_0")))
     resident = ask(app, model).resident

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.app.library.remote import sized_offer, suggestions
+from launcher.app.library.suggestions import sized_offer, suggestions
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
 from launcher.forecast.machine import WhatIf

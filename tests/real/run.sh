@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs the tests that need real models and llama-server. The first run converts the models, which
-# needs PyTorch, and builds the server from the engine's source: about 15 minutes on 2 cores.
+# Runs the tests that need real models, llama-server and Ollama. The first run needs micromamba,
+# converts the models with PyTorch, and builds the server from the engine's source: about 15 minutes
+# on 2 cores.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -13,6 +14,11 @@ if [ ! -x "$PREHEAT_REAL/server/bin/llama-server" ]; then
   uvx cmake -S "$source" -B "$PREHEAT_REAL/server" -DCMAKE_BUILD_TYPE=Release -DLLAMA_OPENSSL=OFF \
     -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
   uvx cmake --build "$PREHEAT_REAL/server" --target llama-server --parallel "$(nproc)"
+fi
+
+if [ ! -x "$PREHEAT_REAL/ollama/bin/ollama" ]; then
+  micromamba create --yes --quiet --prefix "$PREHEAT_REAL/ollama" --override-channels \
+    --channel conda-forge 'ollama=0.24.0=cpu*'
 fi
 
 tools="$PREHEAT_REAL/tools/bin"

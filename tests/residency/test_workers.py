@@ -10,8 +10,8 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from launcher.app.telemetry.timeline import Transition
 from launcher.common.errors import PreheatError
+from launcher.forecast.latency import Transition
 from launcher.models.tuning import Tuning
 from launcher.residency import instance, scheduler
 from launcher.residency.job import Job

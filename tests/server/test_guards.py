@@ -100,7 +100,7 @@ def test_wrong_routes_and_unknown_fields_are_named(http):
 @pytest.mark.parametrize(
     ("path", "hint"),
     [
-        ("/api/pull", "preheat get"),
+        ("/api/push", "list, pull and run"),
         ("/api/create", "Ollama's routes"),
         ("/embeddings", "ends in /v1"),
         ("/v1/v1/messages", "without /v1"),

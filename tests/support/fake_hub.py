@@ -47,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not names:
             return self.reply(401, X_Error_Code="RepoNotFound")
         if match[2] == "revision":
-            return self.reply(200, {"sha": COMMIT})
+            return self.reply(200, {"sha": COMMIT, **hub.about})
         if match[2] == "tree":
             return self.send_listing(hub, match[1], names, int(query.get("cursor", ["0"])[0]))
         if hub.gated and self.headers.get("Authorization") != "Bearer hf_theRightToken":
@@ -76,12 +76,16 @@ class _Handler(BaseHTTPRequestHandler):
     def send_file(self, hub, name):
         if name not in hub.files:
             return self.reply(404)
-        data, status, headers = hub.files[name], 200, {}
+        hub.before_sending()
+        data, status = hub.files[name], 200
+        headers = {"ETag": f'"{hashlib.md5(data).hexdigest()}"'} if hub.sends_etags else {}
         if (
-            span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-        ) and hub.honours_ranges:
+            (span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")))
+            and hub.honours_ranges
+            and self.headers.get("If-Range") in (None, headers.get("ETag"))
+        ):
             start, end = int(span[1]), min(int(span[2] or len(data)), len(data) - 1)
-            status, headers = 206, {"Content_Range": f"bytes {start}-{end}/{len(data)}"}
+            status, headers["Content_Range"] = 206, f"bytes {start}-{end}/{len(data)}"
             data = data[start : end + 1]
         return self.reply(status, data[: hub.drop_after], Content_Length=len(data), **headers)
 
@@ -90,7 +94,9 @@ class FakeHub:
     def __init__(self):
         self.files, self.checksums, self.requests = {}, {}, []
         self.gated = self.rate_limited = False
-        self.honours_ranges = True
+        self.honours_ranges, self.sends_etags = True, False
+        self.about = {}  # more keys for each revision
+        self.before_sending = lambda: None
         self.drop_after = None  # bytes of each reply
         self.hub_server, self.file_server = (
             ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,32 +14,16 @@ import msgspec
 
 from launcher.app.library.library import Library
 from launcher.common.errors import PreheatError, own_fault
-from launcher.common.files import write_atomically
 from launcher.common.signal import Signal
-from launcher.models.hub.offer import STARTER_FILE, STARTER_REPOSITORY, Offer
+from launcher.models.hub.offer import Offer
+from launcher.storage.downloads import DownloadFile, Order
 from launcher.storage.profile import Profile
 
 _log = logging.getLogger(__name__)
 _REPORT_EVERY_SECONDS = 0.1
 _RATE_WINDOW = 50  # reports
 _TELLING_SECONDS = 2.0
-
-
-class Order(msgspec.Struct, frozen=True):
-    folder: str
-    offer: Offer | None  # None is the starter
-
-    @property
-    def path(self) -> Path:
-        if self.offer:
-            return self.offer.destinations(Path(self.folder))[0]
-        return Path(self.folder, STARTER_REPOSITORY, STARTER_FILE)
-
-
-class _Stored(msgspec.Struct):
-    version: int = 1
-    unfinished: tuple[Order, ...] = ()
-    rate: float | None = None
+_VERSIONS = 3  # of a file that keeps changing, before the download gives up
 
 
 @dataclass(frozen=True)
@@ -58,15 +43,11 @@ class Transfer:
 
 class Downloads:
     def __init__(self, profile: Profile, library: Library) -> None:
-        self._file = profile.data / "downloads.json"
+        self._file = DownloadFile(profile.data / "downloads.json")
         self._library = library
-        self._lock = threading.Lock()
+        self._latest: dict[Order, Order] = {}  # as the server last had its files
         self._runs: dict[Order, tuple[threading.Thread, threading.Event]] = {}
-        stored = _Stored()
-        with suppress(
-            OSError, ValueError, msgspec.DecodeError
-        ):  # the partial files are still there
-            stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
+        stored = self._file.read()
         self.rate = stored.rate  # bytes/s of the last download
         self.transfers = {order: Transfer(order) for order in stored.unfinished}
         self.changed: Signal[[Transfer]] = Signal()
@@ -74,13 +55,19 @@ class Downloads:
     def order(self, offer: Offer | None) -> Order:
         if offer and offer.problem:
             raise PreheatError(offer.problem)
-        return Order(str(self._library.download_folder), offer)
+        order = Order(str(self._library.download_folder), offer)
+        running = (t.order for t in tuple(self.transfers.values()) if t.state == "running")
+        return next((one for one in running if one.path == order.path), order)
 
     def start(self, order: Order) -> None:
         """Begins a download, or resumes one."""
         earlier = self._runs.get(order)
         if earlier and earlier[0].is_alive() and not earlier[1].is_set():
             return
+        for other in [o for o, t in tuple(self.transfers.items()) if t.state != "running"]:
+            if other != order and other.path == order.path:
+                self._latest[order] = self._latest.pop(other, other)
+                del self.transfers[other]
         stop = threading.Event()
         thread = threading.Thread(
             target=self._run,
@@ -110,21 +97,22 @@ class Downloads:
         """Forgets a download, and deletes what it has fetched unless it is finished. May block."""
         import shutil
 
-        from launcher.models.hub.download import partial_path
+        from launcher.models.hub.download import exclusively
 
         self.pause(order)
         if order in self._runs:
             self._runs.pop(order)[0].join(5)
-        if order.offer:
-            for file, path in zip(
-                order.offer.all_files, order.offer.destinations(Path(order.folder)), strict=True
-            ):
-                with suppress(OSError):
-                    partial_path(file, path).unlink()
-        else:
-            shutil.rmtree(order.path.parent / ".starter", ignore_errors=True)
+        try:
+            with exclusively(order.path):
+                if order.offer:
+                    _delete(_parts(self._latest.pop(order, order)))
+                else:
+                    shutil.rmtree(order.path.parent / ".starter", ignore_errors=True)
+        except PreheatError as error:
+            if error.code == "busy":
+                raise
         transfer = self.transfers.pop(order)
-        self._remember()
+        self._file.note(order, unfinished=False)
         self.changed.emit(transfer)
 
     def close(self) -> None:
@@ -137,19 +125,11 @@ class Downloads:
         self.transfers[order] = transfer
         self.changed.emit(transfer)
 
-    def _remember(self, finished: Order | None = None) -> None:
-        with self._lock, suppress(PreheatError):
-            waiting = (
-                o for o, t in tuple(self.transfers.items()) if t.state != "done" and o != finished
-            )
-            write_atomically(
-                self._file, msgspec.json.encode(_Stored(1, tuple(waiting), self.rate)), private=True
-            )
-
     def _run(self, order: Order, stop: threading.Event, earlier: threading.Thread | None) -> None:
         if earlier:
             earlier.join()
-        self._remember()
+        if all(one.path != order.path for one in self._file.read().unfinished):
+            self._file.note(order, unfinished=True)
         try:
             self._fetch(order, stop)
         except Exception as error:
@@ -159,14 +139,14 @@ class Downloads:
                 named = error if isinstance(error, PreheatError) else own_fault(error)
                 self._update(order, state="failed", error=named, rate=None)
             return
-        self._remember(finished=order)
+        self._file.note(order, unfinished=False, rate=self.rate)
         self._library.rescan()
         self._update(order, state="done", rate=None)
 
     def _fetch(self, order: Order, stop: threading.Event) -> None:
         # These bring HTTP and NumPy, which start-up does without.
         from launcher.models.hub.client import HubClient
-        from launcher.models.hub.download import download, exclusively
+        from launcher.models.hub.download import download, exclusively, remeasured
         from launcher.models.hub.starter import fetch_starter
 
         recent: deque[tuple[float, int]] = deque(maxlen=_RATE_WINDOW)
@@ -187,13 +167,47 @@ class Downloads:
             self._update(order, activity=activity, done=done, total=total, rate=rate)
 
         with HubClient() as client, exclusively(order.path), ExitStack() as locks:
-            if offer := order.offer:
-                folder = Path(order.folder)
+            if not (offer := order.offer):
+                if not order.path.exists():
+                    fetch_starter(client, order.path, report, stop)
+                return
+            folder = Path(order.folder)
+            try:
+                if offer.projector:
+                    locks.enter_context(exclusively(offer.destinations(folder)[-1]))
+            except PreheatError:  # it is coming with another quantization
+                offer = msgspec.structs.replace(offer, projector=None)
+            for attempts_left in reversed(range(_VERSIONS)):
+                files = tuple(remeasured(client, file) for file in offer.files)
+                offer = msgspec.structs.replace(offer, files=files)
+                self._renew(order, offer)
                 try:
-                    if offer.projector:
-                        locks.enter_context(exclusively(offer.destinations(folder)[-1]))
-                except PreheatError:  # it is coming with another quantization
-                    offer = msgspec.structs.replace(offer, projector=None)
-                download(client, offer.all_files, offer.destinations(folder), report, stop)
-            elif not order.path.exists():
-                fetch_starter(client, order.path, report, stop)
+                    download(client, offer.all_files, offer.destinations(folder), report, stop)
+                    return
+                except PreheatError as error:
+                    if error.code != "changed" or not attempts_left:
+                        raise
+
+    def _renew(self, order: Order, offer: Offer) -> None:
+        """A direct link may lead to another version than before. What came of the old one goes."""
+        assert order.offer
+        now = Order(order.folder, msgspec.structs.replace(order.offer, files=offer.files))
+        stored = [one for one in self._file.read().unfinished if one.path == order.path]
+        for earlier in (order, self._latest.get(order, order), *stored):
+            _delete(_parts(earlier) - _parts(now))
+        self._latest[order] = now
+        self._file.note(now, unfinished=True)
+
+
+def _parts(order: Order) -> set[Path]:
+    from launcher.models.hub.download import partial_path
+
+    assert order.offer
+    places = order.offer.destinations(Path(order.folder))
+    return set(map(partial_path, order.offer.all_files, places))
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()

@@ -4,58 +4,38 @@ import io
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from launcher.app.library.downloads import Downloads
 from launcher.app.library.library import Library
 from launcher.app.planning.forecaster import Forecaster
 from launcher.common.errors import PreheatError, write_error
-from launcher.common.files import resource, write_atomically
-from launcher.common.units import MIB, rate_text, size_text
+from launcher.common.units import counted, rate_text
 from launcher.forecast.basis import Basis
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.footprint import rough_facts
 from launcher.forecast.machine import Machine, WhatIf
-from launcher.forecast.recommend import recommend
+from launcher.forecast.recommend import is_pleasant, recommend
 from launcher.forecast.wording import upgrade_sentence
 from launcher.hardware.sparse import write_sparse
 from launcher.models.facts import combine, facts_of
 from launcher.models.header import read_header
 from launcher.models.hub import listing
+from launcher.models.hub.card import fetch_summary
 from launcher.models.hub.client import HubClient, hub_endpoint
-from launcher.models.hub.headers import fetch_header
-from launcher.models.hub.offer import Offer, RemoteFile
+from launcher.models.hub.headers import HeaderCache
+from launcher.models.hub.offer import Offer
 from launcher.models.hub.reference import Reference, parse_reference
-from launcher.models.model import Model, Projector
+from launcher.models.model import NOT_MODELS, Kind, Model, Projector, not_a_model
 from launcher.models.tuning import Tuning
 
 ASSUMED_DOWNLOAD_RATE = 12.5e6  # 100 Mbit/s
-_HEADER_CACHE_BYTES = 512 * MIB
-
-
-class Suggestion(msgspec.Struct, frozen=True):
-    repository: str
-    about: str
-    sizes_gb: dict[str, float]  # decimal, by quantization
-
-    def catalogue(self) -> listing.Catalogue:
-        """Without touching the network, so its offers cannot be downloaded."""
-        offers = (sized_offer(round(size * 1e9), label) for label, size in self.sizes_gb.items())
-        return listing.Catalogue(self.repository, tuple(offers))
-
-
-def suggestions() -> list[Suggestion]:
-    return msgspec.json.decode(resource("suggestions.json").read_bytes(), type=list[Suggestion])
-
-
-def sized_offer(size: int, label: str | None = None) -> Offer:
-    name = label or f"A model of {size_text(size)}"
-    return Offer("", name, name, (RemoteFile(name, "", size, None, ""),))
+_USUAL_LABEL = "Q4_K_M"  # what Ollama pulls when no tag is given
 
 
 @dataclass(frozen=True)
@@ -63,6 +43,7 @@ class Choice:
     offer: Offer
     estimate: Estimate
     download_seconds: float
+    here: Model | None = None  # if it is in the list already
 
 
 @dataclass(frozen=True)
@@ -71,6 +52,16 @@ class Comparison:
     best: Choice | None
     reason: str
     download_rate: float | None  # of the last download
+    others: tuple[tuple[str, Kind], ...] = ()  # the names of files that are no models
+
+    @property
+    def is_good_news(self) -> bool:
+        return self.best is not None and is_pleasant(self.best.estimate)
+
+    @property
+    def left_out(self) -> str:
+        kinds = ", ".join(dict.fromkeys(kind for _, kind in self.others))
+        return f"Not listed: {counted(len(self.others), 'file')} ({kinds})." if self.others else ""
 
     @property
     def basis(self) -> str:
@@ -96,10 +87,14 @@ class Comparison:
                     "quantization": choice.offer.label,
                     "download_seconds": choice.download_seconds,
                     "problem": choice.estimate.model.problem,
+                    "path": choice.here and choice.here.path,
                 }
                 for choice in self.choices
             ],
             "projectors": [{"name": p.name, "size_bytes": p.size} for p in catalogue.projectors],
+            "others": [{"name": name, "kind": kind} for name, kind in self.others],
+            "license": catalogue.card.license,
+            "updated": catalogue.card.updated,
         }
 
 
@@ -113,7 +108,7 @@ class RemoteModels:
         self._library = library
         self._downloads = downloads
         self._forecaster = forecaster
-        self._headers = cache / "remote-headers"
+        self._headers = HeaderCache(cache / "remote-headers")
 
     @staticmethod
     def reference(text: str) -> Reference | None:
@@ -125,7 +120,57 @@ class RemoteModels:
 
     def catalogue(self, reference: Reference) -> listing.Catalogue:
         with HubClient() as client:
-            return listing.catalogue(client, reference)
+            return listing.catalogue(client, reference, partial(self._headers.kind, client))
+
+    def summary(self, catalogue: listing.Catalogue) -> str | None:
+        with HubClient() as client:
+            return fetch_summary(client, catalogue.card)
+
+    def here(self, offer: Offer) -> Model | None:
+        """A listed model of that size that has the file's name, or is Ollama's blob of it."""
+        file = offer.files[0]
+        names = (os.path.basename(offer.destinations(Path())[0]), f"sha256-{file.sha256}")
+        owner = offer.origin.partition("/")[0].casefold()
+        return next(
+            (
+                model
+                for model in self._library.listing.models
+                if model.size_bytes == offer.size
+                and os.path.basename(model.path) in names
+                and model.origin.partition("/")[0].casefold() in (owner, "", "hf.co")
+                and not model.problem
+            ),
+            None,
+        )
+
+    def _other_kind(self, offer: Offer) -> Kind | None:
+        """What it is, if its header says that it is no model."""
+        with HubClient() as client:
+            kind = None if offer.problem else self._headers.kind(client, offer.files[0])
+        return kind if kind in NOT_MODELS else None
+
+    def choose(self, reference: Reference, *, usual: bool = False) -> tuple[Offer, str]:
+        """The file to download, and why if there was a choice. With `usual` that is Ollama's."""
+        catalogue = self.catalogue(reference)
+        offers, labels = catalogue.offers, ", ".join(offer.label for offer in catalogue.offers)
+        if len(offers) == 1:
+            if kind := self._other_kind(offers[0]):
+                raise not_a_model(offers[0].name, kind)
+            return offers[0], ""
+        if reference.quantization:
+            raise PreheatError(
+                f"Several files of {catalogue.title} are {reference.quantization}. "
+                f"Put one of these after the colon: {labels}.",
+                "bad-reference",
+            )
+        if usual and any(offer.label == _USUAL_LABEL for offer in offers):
+            return self.choose(reference._replace(quantization=_USUAL_LABEL))
+        *_, comparison = self.comparisons(catalogue, Tuning(), WhatIf())
+        if not comparison.best:
+            raise PreheatError(
+                f"{comparison.reason} To get one anyway, add it after a colon: {labels}."
+            )
+        return comparison.best.offer, comparison.reason
 
     def _basis(
         self, model: Model, offer: Offer, tuning: Tuning, what_if: WhatIf, machine: Machine | None
@@ -144,10 +189,11 @@ class RemoteModels:
         tuning: Tuning,
         what_if: WhatIf,
         machine: Machine | None = None,
-        title: str = "",
+        catalogue: listing.Catalogue | None = None,
     ) -> Estimate:
-        """From the size, and from what its name and its repository's `title` say."""
-        facts = rough_facts(offer.size, f"{offer.name} {title}", offer.label)
+        """From the size, and from what its name and its `catalogue` say."""
+        title, active = (catalogue.title, catalogue.active_share) if catalogue else ("", None)
+        facts = rough_facts(offer.size, f"{offer.name} {title}", offer.label, active)
         model = Model(
             offer.name, (), offer.size, offer.origin, offer.identity, facts, offer.problem
         )
@@ -158,10 +204,8 @@ class RemoteModels:
         if offer.problem:
             raise PreheatError(offer.problem, "bad-file")
         with self._stand_in(offer) as model:
-            if model.facts.kind not in ("chat", "embedding"):
-                raise PreheatError(
-                    f"{offer.name} is not a model on its own. Choose another file.", "bad-file"
-                )
+            if model.facts.kind in NOT_MODELS:
+                raise not_a_model(offer.name, model.facts.kind)
             return self._forecaster.refine(self._basis(model, offer, tuning, what_if, None), tuning)
 
     def comparisons(
@@ -170,17 +214,25 @@ class RemoteModels:
         """The first rests on sizes alone, and each later one on one more header."""
         machine, rate = self._forecaster.machine(), self._downloads.rate
         estimates = {
-            offer: self.rough(offer, tuning, what_if, machine, catalogue.title)
+            offer: self.rough(offer, tuning, what_if, machine, catalogue)
             for offer in catalogue.offers
         }
 
+        others = list(catalogue.others)
+
         def compared() -> Comparison:
             choices = tuple(
-                Choice(o, e, sum(f.size for f in o.all_files) / (rate or ASSUMED_DOWNLOAD_RATE))
-                for o, e in estimates.items()
+                Choice(
+                    offer,
+                    estimate,
+                    sum(file.size for file in offer.all_files) / (rate or ASSUMED_DOWNLOAD_RATE),
+                    self.here(offer) if offer.is_real else None,
+                )
+                for offer, estimate in estimates.items()
             )
             index, reason = recommend([(choice.offer.label, choice.estimate) for choice in choices])
-            return Comparison(choices, None if index is None else choices[index], reason, rate)
+            best = None if index is None else choices[index]
+            return Comparison(choices, best, reason, rate, tuple(others))
 
         yield compared()
         for offer in filter(lambda found: found.is_real, catalogue.offers):
@@ -189,34 +241,19 @@ class RemoteModels:
             except PreheatError as error:
                 if error.code != "bad-file":
                     raise
-                estimates[offer] = self.rough(
-                    replace(offer, problem=error.message), tuning, what_if, machine
-                )
+                if len(estimates) > 1 and (kind := self._other_kind(offer)):
+                    others.append((offer.name, kind))
+                    del estimates[offer]
+                else:
+                    broken = replace(offer, problem=error.message)
+                    estimates[offer] = self.rough(broken, tuning, what_if, machine)
             yield compared()
-
-    def _header(self, file: RemoteFile) -> bytes:
-        path = self._headers / file.identity
-        with suppress(OSError, PreheatError):
-            data = path.read_bytes()
-            read_header(io.BytesIO(data), file.size)
-            return data
-        with HubClient() as client:
-            data = fetch_header(client, file)
-        with suppress(OSError, PreheatError):
-            write_atomically(path, data)
-            kept = 0
-            for entry in sorted(
-                os.scandir(self._headers), key=lambda found: -found.stat().st_mtime
-            ):
-                kept += entry.stat().st_size
-                if kept > _HEADER_CACHE_BYTES:
-                    os.unlink(entry)
-        return data
 
     @contextmanager
     def _stand_in(self, offer: Offer) -> Iterator[Model]:
         """Files with the real header and a hole for the weights, which a dry run never reads."""
-        headers = [self._header(file) for file in offer.files]
+        with HubClient() as client:
+            headers = [self._headers.header(client, file) for file in offer.files]
         pairs = list(zip(headers, offer.files, strict=True))
         facts = combine(
             [facts_of(read_header(io.BytesIO(data), f.size), f.size) for data, f in pairs]

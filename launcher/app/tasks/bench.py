@@ -9,7 +9,7 @@ from typing import Any
 from launcher.app.planning.forecaster import Forecaster
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
-from launcher.app.telemetry.timeline import Telemetry
+from launcher.app.telemetry.timeline import BENCHMARK, Telemetry
 from launcher.chat.requests import Embed, Generate, Rerank, Sampling, Work
 from launcher.common.errors import PreheatError
 from launcher.common.phases import REQUEST_PHASES
@@ -20,7 +20,6 @@ from launcher.hardware.probe import Hardware
 from launcher.models.model import Model
 from launcher.residency.job import Outcome
 
-CLIENT = "Benchmark"
 STEADY_REQUESTS = 10
 _QUESTION = "Explain in a few sentences why the first reply of a language model is the slowest."
 _STANDBY_PATIENCE_SECONDS = 10.0
@@ -146,6 +145,6 @@ class Benchmark:
 
     def _request(self, model: Model, stop: threading.Event, warm_up: bool | None = None) -> Outcome:
         _pause(stop)
-        outcome = self._residents.submit(model, _work_for(model), CLIENT, warm_up=warm_up).wait()
+        outcome = self._residents.submit(model, _work_for(model), BENCHMARK, warm_up=warm_up).wait()
         self._telemetry.flush()
         return outcome

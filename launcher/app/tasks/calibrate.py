@@ -19,11 +19,11 @@ from launcher.common.units import GIB
 from launcher.forecast.samples import ReadSample, Trial, repack_setting
 from launcher.hardware.probe import Hardware
 from launcher.hardware.read_timing import timed_read
+from launcher.models.candidate import candidate_at
 from launcher.models.describe import Describer
 from launcher.models.model import Model
 from launcher.models.synthetic import Shape, write_model
 from launcher.models.tuning import Tuning
-from launcher.models.walk import candidate_at
 from launcher.residency.job import Job, Outcome
 from launcher.residency.supervisor import Supervisor
 from launcher.residency.target import Target

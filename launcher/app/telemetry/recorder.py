@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from launcher.app.telemetry.cpu import CpuRivals, Reading
 from launcher.app.telemetry.learning import Learning
 from launcher.app.watches.paging import PagingWatch
+from launcher.common.errors import PreheatError
 from launcher.common.signal import Signal
 from launcher.forecast.diagnosis import Evidence, diagnose, is_slow
-from launcher.forecast.latency import RequestRecord, summarize
+from launcher.forecast.latency import RequestRecord, Transition, summarize
 from launcher.forecast.paging import Paging
 from launcher.forecast.speed import traffic_of
 from launcher.hardware.probe import Hardware
@@ -21,7 +22,7 @@ from launcher.residency.job import Job, Outcome
 from launcher.residency.status import Resident
 from launcher.residency.supervisor import Supervisor
 from launcher.residency.target import Target
-from launcher.storage.history import History, Transition
+from launcher.storage.history import History
 
 _log = logging.getLogger(__name__)
 _USUAL_REQUESTS = 30
@@ -46,6 +47,8 @@ class Recorder:
         self._at_start: Reading | None = None  # of the latest load
         self._thread = ThreadPoolExecutor(1, "recorder")
         self.recorded: Signal[[Job, RequestRecord]] = Signal()
+        self._run = time.time()
+        self.refused: Signal[[RequestRecord, PreheatError]] = Signal()
         self.transitioned: Signal[[Transition]] = Signal()
         supervisor.started.connect(lambda: self._later(self._started))
         supervisor.loaded.connect(lambda resident: self._later(self._loaded, resident, time.time()))
@@ -56,7 +59,11 @@ class Recorder:
         # before.
         supervisor.answered.connect(
             lambda job, outcome: self._later(
-                self._answered, job, outcome, paging.worst(outcome.resident)
+                self._answered,
+                job,
+                outcome,
+                paging.worst(outcome.resident),
+                supervisor.snapshot.of(job.target.path).own_timer,
             )
         )
 
@@ -68,6 +75,17 @@ class Recorder:
                 _log.exception("A measurement could not be recorded")
 
         self._thread.submit(guarded)
+
+    def note_refusal(self, model: str, client: str, error: PreheatError) -> None:
+        """Of a request that never reached a model. Its message may quote it, so is not stored."""
+        record = RequestRecord(at=time.time(), model=model, client=client, outcome=error.code)
+
+        def store() -> None:
+            self._history.add(record, model)
+            self.refused.emit(record, error)
+
+        with suppress(RuntimeError):  # closed
+            self._later(store)
 
     def flush(self) -> None:
         with suppress(RuntimeError):  # closed
@@ -100,8 +118,9 @@ class Recorder:
         self._transition(Transition(at, target.model.name, "unload", reason))
         self._learning.learn_speeds()
 
-    def _answered(self, job: Job, outcome: Outcome, before: Paging | None) -> None:
-        record, resident = outcome.record, outcome.resident
+    def _answered(self, job: Job, outcome: Outcome, before: Paging | None, own_timer: bool) -> None:
+        record = replace(outcome.record, own_timer=own_timer, run=self._run)
+        resident = outcome.resident
         if resident:
             self._paging.look_at(
                 resident
@@ -131,7 +150,7 @@ class Recorder:
         self, record: RequestRecord, outcome: Outcome, resident: Resident, paging: Paging | None
     ) -> Evidence:
         fit = resident.plan.fit
-        in_use = {card.gpu for card in fit.cards if card.name in resident.buffers.devices}
+        in_use = {card.gpu for card in resident.cards}
         present = self._hardware.gpus_with_holders()
         gpus = tuple(gpu for gpu in present if gpu.id in in_use)
         ours = {resident.pid, *(holding.pid for holding in self._supervisor.snapshot.holdings)}

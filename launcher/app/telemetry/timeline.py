@@ -1,25 +1,39 @@
 """The history as it is shown and exported."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 from launcher.app.telemetry.learning import Learning
 from launcher.app.telemetry.recorder import Recorder
-from launcher.forecast.latency import RequestRecord, Summary, summarize
+from launcher.forecast.latency import RequestRecord, Summary, Transition, summarize
+from launcher.forecast.waits import Waits, waits_of
 from launcher.storage.export import write_csv
-from launcher.storage.history import History, Transition
+from launcher.storage.history import History
 
-__all__ = ["Telemetry", "Timeline", "Transition"]
-
-SHOWN_REQUESTS = 60
+BENCHMARK = "Benchmark"  # its name as a client
+LISTED_REQUESTS = 300
+COUNTED_REQUESTS = 10_000
 _SUMMARIZED_REQUESTS = 1000
+_RECENT_TRANSITIONS = 60
+
+
+class Scope(NamedTuple):
+    model: str | None = None
+    client: str | None = None
+    since: float = 0.0
+    only_slow: bool = False  # in the chart and the list; the totals count all
 
 
 class Timeline(NamedTuple):
-    requests: list[RequestRecord]
+    requests: list[tuple[int, RequestRecord]]  # the latest, with their lasting numbers
     transitions: list[Transition]
     subject: str | None  # the model that `summary` is about
     summary: Summary
+    waits: Waits
+    models: list[str]  # of the period, whatever the scope
+    clients: list[str]
+    is_cut: bool  # the period has more requests than were counted
 
 
 class Telemetry:
@@ -28,9 +42,11 @@ class Telemetry:
     def __init__(self, history: History, recorder: Recorder, learning: Learning) -> None:
         self._history = history
         self.recorded = recorder.recorded
+        self.refused = recorder.refused
         self.transitioned = recorder.transitioned
         self.learned = learning.changed
         self.flush = recorder.flush
+        self.note_refusal = recorder.note_refusal
 
     def requests(self, limit: int | None = None) -> list[RequestRecord]:
         """The latest, oldest first."""
@@ -38,22 +54,44 @@ class Telemetry:
 
     def recent_models(self) -> list[str]:
         """The names of those that were loaded or unloaded lately, the latest first."""
-        changes = self._history.latest(Transition, SHOWN_REQUESTS)
+        changes = self._history.latest(Transition, _RECENT_TRANSITIONS)
         return list(dict.fromkeys(change.model for change in reversed(changes)))
 
-    def timeline(self, chosen: str | None, only_chosen: bool) -> Timeline:
-        """The summary is of the chosen model, or of the last one used if that has no requests."""
+    def last_used(self, model: str) -> float | None:
+        return next((row.at for row in self._history.latest(RequestRecord, 1, model)), None)
+
+    def events(
+        self, since: float, until: float = math.inf
+    ) -> tuple[list[RequestRecord], list[Transition]]:
+        records = self._history.numbered(RequestRecord, COUNTED_REQUESTS, since=since)
+        changes = self._history.numbered(Transition, COUNTED_REQUESTS, since=since)
+        return [r for _, r in records if r.at <= until], [c for _, c in changes if c.at <= until]
+
+    def timeline(self, scope: Scope, chosen: str | None = None) -> Timeline:
+        """The summary is of the chosen model, or of the last one that answered if that has not."""
         history = self._history
-        only = chosen if only_chosen else None
-        requests = history.latest(RequestRecord, SHOWN_REQUESTS, only)
-        subject = chosen
-        own = history.latest(RequestRecord, _SUMMARIZED_REQUESTS, chosen or "")
-        if requests and not own:
-            subject = requests[-1].model
-            own = history.latest(RequestRecord, _SUMMARIZED_REQUESTS, subject)
-        since = requests[0].at if len(requests) == SHOWN_REQUESTS else 0
-        transitions = [t for t in history.latest(Transition, SHOWN_REQUESTS, only) if t.at >= since]
-        return Timeline(requests, transitions, subject, summarize(own))
+        period = history.numbered(RequestRecord, COUNTED_REQUESTS, since=scope.since)
+        own = [
+            (number, record)
+            for number, record in period
+            if scope.model in (None, record.model) and scope.client in (None, record.client)
+        ]
+        answered = [record for _, record in own if record.ttft is not None]
+        subject = answered[-1].model if answered else None
+        subject = chosen if any(record.model == chosen for record in answered) else subject
+        listed = [pair for pair in own if pair[1].cause or not scope.only_slow][-LISTED_REQUESTS:]
+        start = listed[0][1].began if len(listed) == LISTED_REQUESTS else scope.since
+        changes = history.numbered(Transition, LISTED_REQUESTS, scope.model, start)
+        return Timeline(
+            requests=listed,
+            transitions=[] if scope.client or scope.only_slow else [one for _, one in changes],
+            subject=subject,
+            summary=summarize([r for r in answered if r.model == subject][-_SUMMARIZED_REQUESTS:]),
+            waits=waits_of([record for _, record in own], [record for _, record in period]),
+            models=sorted({record.model for _, record in period if record.wait}, key=str.casefold),
+            clients=sorted({record.client for _, record in period}, key=str.casefold),
+            is_cut=len(period) == COUNTED_REQUESTS,
+        )
 
     def export_csv(self, path: Path) -> None:
-        write_csv(path, self.requests())
+        write_csv(path, self._history.every(RequestRecord))

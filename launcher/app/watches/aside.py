@@ -172,8 +172,7 @@ class AsideWatch:
 
 def _cards(resident: Resident) -> list[Card]:
     """Those with memory of their own that it is on."""
-    cards = resident.plan.fit.cards
-    return [c for c in cards if c.gpu and c.name in resident.buffers.devices and not c.unified]
+    return [card for card in resident.cards if card.gpu and not card.unified]
 
 
 def _planned(resident: Resident, gpu: Gpu) -> int:

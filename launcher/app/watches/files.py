@@ -1,4 +1,4 @@
-"""Notices that a loaded model's file was replaced, or that a kept model's file is back."""
+"""Notices that a loaded model's file was replaced or moved, or that a kept model's is back."""
 
 from launcher.app.library.library import Library
 from launcher.app.residents import Residents
@@ -30,6 +30,8 @@ class FileWatch:
             if status.target and (_is_away(status) or (status.resident and not status.busy)):
                 before = status.target.model
                 now = self._library.fresh(before)
-                if not now.problem and (_is_away(status) or now.identity != before.identity):
+                if now.problem:
+                    self._library.current()
+                elif _is_away(status) or now.identity != before.identity:
                     self._library.rescan()
                     self._residents.file_changed(before, self._library.fresh(before))

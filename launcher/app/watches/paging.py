@@ -76,8 +76,8 @@ class PagingWatch:
     def _observe(self, resident: Resident, cards: dict[str, Paging]) -> dict[str, Paging]:
         planned = {
             card.gpu: resident.buffers.devices[card.name].total
-            for card in resident.plan.fit.cards
-            if card.name in resident.buffers.devices and not card.unified
+            for card in resident.cards
+            if not card.unified
         }
         shares = [share for share in self._hardware.shares(resident.pid) if share.gpu in planned]
         gpus = {gpu.id: gpu for gpu in self._hardware.gpus(0)} if shares else {}

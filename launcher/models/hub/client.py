@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import httpx
 import msgspec
@@ -16,10 +16,56 @@ from huggingface_hub import constants, get_token
 
 from launcher.common.cache import digest
 from launcher.common.errors import PreheatError
+from launcher.models.names import is_gguf
 
 T = TypeVar("T")
 _MAX_JSON_BYTES = 32 * 1024**2
 _MAX_PAGES = 200
+START_BYTES = 64
+
+
+class Edition(NamedTuple):
+    """What a reply's headers say about the whole file."""
+
+    size: int | None
+    version: str  # changes when the file does, if the server sends validators
+    validator: str | None  # one that If-Range takes
+    start: int  # where in the file the reply's body begins
+
+
+def edition_of(response: httpx.Response) -> Edition:
+    headers = response.headers
+    etag, modified = headers.get("etag"), headers.get("last-modified")
+    span = re.match(r"bytes (\d{1,13})-\d+/(.*)", headers.get("content-range", ""))
+    size = span[2] if span else headers.get("content-length", "")
+    strong = etag if etag and not etag.startswith("W/") else modified
+    return Edition(
+        size=int(size) if re.fullmatch("[0-9]{1,13}", size) else None,
+        version=digest(etag, modified),
+        validator=strong if strong and strong.isascii() else None,
+        start=int(span[1]) if span else 0,
+    )
+
+
+def take(chunks: Iterator[bytes], count: int) -> bytes:
+    """At least `count` bytes, if there are so many."""
+    start = b""
+    while len(start) < count and (chunk := next(chunks, b"")):
+        start += chunk
+    return start
+
+
+def require_gguf(name: str, start: bytes) -> None:
+    """A file of that name must start as one does. Fewer bytes than that prove nothing."""
+    if not is_gguf(name) or b"GGUF".startswith(start[:4]):
+        return
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"<", b"{"):
+        raise PreheatError(
+            f"The server answers with a web page, not with {name}: a login page, perhaps. "
+            "Download the file with a browser, and drop it on the window.",
+            "bad-file",
+        )
+    raise PreheatError(f"{name} is not a GGUF file. Check the link.", "bad-file")
 
 
 def hub_endpoint() -> str:
@@ -90,8 +136,11 @@ class HubClient:
         self._http.close()
 
     @contextmanager
-    def get(self, url: str, subject: str, span: str | None = None) -> Iterator[httpx.Response]:
-        """Streams `url`, or the byte range `span` of it. Leaving the block cuts it off."""
+    def get(
+        self, url: str, subject: str, span: str | None = None, validator: str | None = None
+    ) -> Iterator[httpx.Response]:
+        """Streams `url`, or the byte range `span` of it if it still has that `validator`. Leaving
+        the block cuts it off."""
         if os.environ.get("HF_HUB_OFFLINE", "").upper() in constants.ENV_VARS_TRUE_VALUES:
             raise PreheatError("HF_HUB_OFFLINE is set, so nothing is fetched. Unset it.", "offline")
         host = "the server"
@@ -99,6 +148,8 @@ class HubClient:
             host = httpx.URL(url).host
             from_hub = _origin(httpx.URL(url)) == _origin(httpx.URL(self.endpoint))
             headers = {"Range": f"bytes={span}"} if span else {}
+            if span and validator:
+                headers["If-Range"] = validator
             if from_hub and (token := get_token()):
                 headers["Authorization"] = f"Bearer {token}"
             with self._http.stream("GET", url, headers=headers) as response:
@@ -124,18 +175,16 @@ class HubClient:
                 f"The connection to {host} broke off. Try again.", "connection"
             ) from None
 
-    def measure(self, url: str, subject: str) -> tuple[int, str]:
-        """A file's size, and a word that changes when the file does."""
-        with self.get(url, subject, "0-0") as response:
-            headers = response.headers
-        size = headers.get("content-range", "").rpartition("/")[2] or headers.get(
-            "content-length", ""
-        )
-        if not re.fullmatch("[0-9]{1,13}", size):
+    def measure(self, url: str, subject: str) -> Edition:
+        """`subject` is the file's name."""
+        with self.get(url, subject, f"0-{START_BYTES - 1}") as response:
+            require_gguf(subject, take(self.chunks(response), START_BYTES))
+            found = edition_of(response)
+        if found.size is None:
             raise PreheatError(
                 "The server does not say how large the file is. Download it with a browser."
             )
-        return int(size), digest(headers.get("etag"), headers.get("last-modified"))
+        return found
 
     def chunks(self, response: httpx.Response) -> Iterator[bytes]:
         for chunk in response.iter_bytes():

@@ -12,7 +12,7 @@ STARTER_FILE = "SmolLM2-135M-Instruct-Q8_0.gguf"
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
-def _harmless(part: str) -> str:
+def harmless(part: str) -> str:
     """One path component that means the same on every system, and leads nowhere else."""
     part = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", part).strip(". ") or "_"
     return f"_{part}" if _RESERVED.fullmatch(part) else part
@@ -24,6 +24,12 @@ class RemoteFile(Struct, frozen=True):
     size: int
     sha256: str | None
     version: str  # a commit, or what the server's validators say
+    validator: str | None = None  # one of those, for If-Range
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it cannot change unnoticed: it has a checksum, or its address names a commit."""
+        return bool(self.sha256) or f"/{self.version}/" in self.url
 
     @property
     def identity(self) -> str:
@@ -57,6 +63,6 @@ class Offer(Struct, frozen=True):
 
     def destinations(self, folder: Path) -> list[Path]:
         return [
-            folder.joinpath(*map(_harmless, f"{self.origin}/{file.path}".split("/")))
+            folder.joinpath(*map(harmless, f"{self.origin}/{file.path}".split("/")))
             for file in self.all_files
         ]

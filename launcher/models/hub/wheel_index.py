@@ -44,7 +44,9 @@ def find_wheel(client: HubClient, build: str) -> RemoteFile:
                 "Try another build.",
                 "checksum",
             )
-        return RemoteFile(name, url, client.measure(url, name)[0], checksum[1], ENGINE_VERSION)
+        return RemoteFile(
+            name, url, client.measure(url, name).size or 0, checksum[1], ENGINE_VERSION
+        )
     raise PreheatError(
         f"There is no {build} build of engine {ENGINE_VERSION} for this system. Try another, "
         "such as vulkan.",

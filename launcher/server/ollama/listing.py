@@ -1,6 +1,7 @@
 """The routes under /api that describe models. None of them loads one or resets the idle timer."""
 
 import hashlib
+import json
 import os
 import time
 from datetime import UTC, datetime
@@ -57,10 +58,12 @@ async def version(_: Request) -> Response:
 
 
 async def tags(request: Request) -> Response:
-    models = await usable_models(request)
-    return wire.json_response(
-        {"models": [{**_entry(m), "modified_at": _moment(m.modified or 0)} for m in models]}
-    )
+    entries = [
+        {**_entry(model), "name": name, "model": name, "modified_at": _moment(model.modified or 0)}
+        for model in await usable_models(request)
+        for name in (model.name, *model.aliases)
+    ]
+    return wire.json_response({"models": entries})
 
 
 def _running(status: Status, resident: Resident) -> dict[str, Any]:
@@ -99,7 +102,15 @@ async def show(request: Request) -> Response:
     abilities = await run_in_threadpool(core(request).abilities.of, model)
     capabilities = ["completion"] if model.facts.kind == "chat" else []
     capabilities += [_CAPABILITIES.get(ability, ability) for ability in abilities or ()]
-    sampling = msgspec.to_builtins(core(request).selection.sampling_of(model))
+    selection = core(request).selection
+    options = model.preset.options | msgspec.to_builtins(selection.sampling_of(model))
+    stops = [("stop", json.dumps(stop, ensure_ascii=False)) for stop in options.pop("stop", ())]
+    extras = {
+        "system": selection.system_prompt_of(model),
+        "messages": model.preset.messages,
+        "license": model.license,
+        "caveats": [caveat.text for caveat in model.preset.caveats],
+    }
     info = {
         key: None if isinstance(value, Array) else value for key, value in header.metadata.items()
     }
@@ -107,8 +118,11 @@ async def show(request: Request) -> Response:
     return wire.json_response(
         {
             "modelfile": f"FROM {model.name}\n",
-            "parameters": "\n".join(f"{name} {value}" for name, value in sampling.items()),
+            "parameters": "\n".join(
+                f"{name} {value}" for name, value in (*options.items(), *stops)
+            ),
             "template": template,
+            **{key: value for key, value in extras.items() if value},
             "details": _details(model),
             "model_info": {**info, "general.parameter_count": model.facts.parameters},
             "tensors": [

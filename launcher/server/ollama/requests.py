@@ -2,11 +2,10 @@
 
 import math
 import re
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from launcher.chat.requests import Generate, Int32, Sampling
 from launcher.common.parsing import MIN_CONTEXT
@@ -20,16 +19,6 @@ from launcher.server.fields import Alternatives, ChatMessage, Gallery, Stops
 _GO_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _GO_PART = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_GO_UNITS)})", re.ASCII)
 _DEFAULTS = Sampling(top_p=0.9, min_p=0.0, repeat_penalty=1.1)  # Ollama's
-_WHOLE = ("top_k", "repeat_last_n", "seed", "num_predict", "num_ctx", "num_gpu", "num_thread")
-_RANGES = {
-    **dict.fromkeys(_WHOLE, (-1, 2**31 - 1)),
-    **dict.fromkeys(("top_p", "min_p", "typical_p"), (0, 1)),
-    **dict.fromkeys(("frequency_penalty", "presence_penalty"), (-100, 100)),
-    "seed": (-1, 2**63 - 1),
-    "temperature": (0, 100),
-    "repeat_penalty": (0, 100),
-    "num_thread": (0, 512),
-}
 _AS_GOOD_AS_FOREVER = 1e9
 
 
@@ -51,17 +40,6 @@ def parse_keep_alive(value: float | str | None) -> float | None:
     return value if value is None or 0 <= value < _AS_GOOD_AS_FOREVER else math.inf
 
 
-def within_range(options: dict[str, Any]) -> dict[str, Any]:
-    """Ollama takes any number for an option, and a fraction for a whole number."""
-    taken = dict(options)
-    for key, (low, high) in _RANGES.items():
-        with suppress(KeyError, TypeError, ValueError):
-            given = taken[key] if type(taken[key]) is int else float(taken[key])
-            number = min(high, max(low, given))
-            taken[key] = int(number) if key in _WHOLE else number
-    return taken | ({"repeat_penalty": 1} if taken.get("repeat_penalty") == 0 else {})
-
-
 class Options(Sampling, frozen=True, kw_only=True):
     stop: Stops = ""
     num_predict: int = -1
@@ -73,12 +51,8 @@ class Options(Sampling, frozen=True, kw_only=True):
 
     def needs(self, model: Model) -> Needs:
         context = max(MIN_CONTEXT, min(self.num_ctx, longest_context(model.facts)))
-        return Needs(
-            context=context if self.num_ctx > 0 else None,
-            gpu_layers=self.num_gpu if self.num_gpu >= 0 else None,
-            threads=self.num_thread or None,
-            mmap=self.use_mmap,
-            mlock=self.use_mlock,
+        return replace(
+            Needs.from_options(asdict(self)), context=context if self.num_ctx > 0 else None
         )
 
 

@@ -10,6 +10,7 @@ from starlette.routing import Route
 from launcher.chat.events import Finished, Part, Reasoning, Text, ToolCall
 from launcher.chat.requests import Embed, Work
 from launcher.common.units import counted
+from launcher.models.ollama_options import within_range
 from launcher.server import wire
 from launcher.server.fields import Json, checked_inputs, logprob_entries, shortened
 from launcher.server.ollama.requests import (
@@ -20,7 +21,6 @@ from launcher.server.ollama.requests import (
     OneEmbedding,
     Options,
     parse_keep_alive,
-    within_range,
 )
 from launcher.server.submission import Submission, core, find_model
 

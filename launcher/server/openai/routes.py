@@ -19,9 +19,9 @@ from launcher.server.openai.requests import ChatCompletion, Completion, TextComp
 from launcher.server.submission import Submission, find_model, usable_models
 
 
-def _card(model: Model) -> Json:
+def _card(model: Model, name: str) -> Json:
     return {
-        "id": model.name,
+        "id": name,
         "object": "model",
         "created": int(model.modified or 0),
         "owned_by": model.source,
@@ -29,13 +29,14 @@ def _card(model: Model) -> Json:
 
 
 async def models(request: Request) -> Response:
-    return wire.json_response(
-        {"object": "list", "data": list(map(_card, await usable_models(request)))}
-    )
+    listed = await usable_models(request)
+    cards = [_card(model, name) for model in listed for name in (model.name, *model.aliases)]
+    return wire.json_response({"object": "list", "data": cards})
 
 
 async def one_model(request: Request) -> Response:
-    return wire.json_response(_card(await find_model(request, request.path_params["name"])))
+    model = await find_model(request, name := request.path_params["name"])
+    return wire.json_response(_card(model, name if name in model.aliases else model.name))
 
 
 class _Reply:

@@ -1,0 +1,78 @@
+"""The chats that survive a restart, and the switch that keeps none."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from launcher.app.notices import Notices
+from launcher.chat.requests import Generate, Sampling, image_mark
+from launcher.common.errors import PreheatError
+from launcher.common.signal import Signal
+from launcher.storage.chats import ChatFiles, Head, Turn, title_of
+from launcher.storage.settings import Settings, SettingsFile
+
+USUAL_SAMPLING = Sampling(temperature=0.2, repeat_penalty=1.05)  # small models ramble at more
+
+
+def request_for(turns: list[Turn], *, with_images: bool) -> Generate:
+    """For a model that reads none, earlier images are left out."""
+    images: dict[str, bytes] = {}
+    messages = []
+    for turn in turns:
+        own = {image_mark(image): image for image in turn.images if with_images}
+        thought = {"reasoning_content": turn.thinking} if turn.thinking else {}
+        messages.append({"role": turn.role, "content": "".join(own) + turn.text, **thought})
+        images |= own
+    return Generate(
+        messages=messages, images=images, usual_sampling=USUAL_SAMPLING, drops_turns=True
+    )
+
+
+class Chats:
+    """Changes are written in order on a thread of their own. Reading blocks."""
+
+    def __init__(self, folder: Path, settings: SettingsFile, notices: Notices) -> None:
+        self._files = ChatFiles(folder)
+        self._settings = settings
+        self._notices = notices
+        self._thread = ThreadPoolExecutor(1, "chats")
+        self.changed: Signal[[]] = Signal()
+        settings.changed.connect(self._settings_changed)
+
+    def heads(self) -> list[Head]:
+        if not self._settings.now.keep_chats:
+            self._thread.submit(self._files.delete, None).result()
+        return self._thread.submit(self._files.heads).result()
+
+    def turns(self, head: Head) -> list[Turn]:
+        return self._thread.submit(self._files.turns, head).result()
+
+    def save(self, head: Head, turns: list[Turn]) -> None:
+        head, turns = replace(head, title=title_of(turns), at=time.time()), list(turns)
+        if self._settings.now.keep_chats:
+            self._later(
+                lambda: self._files.save(head, turns) if turns else self._files.delete(head)
+            )
+
+    def delete(self, head: Head | None) -> None:
+        self._later(lambda: self._files.delete(head))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _later(self, action: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                action()
+            except PreheatError as error:
+                self._notices.add(error.message)
+            self.changed.emit()
+
+        self._thread.submit(guarded)
+
+    def _settings_changed(self, before: Settings, after: Settings) -> None:
+        if before.keep_chats and not after.keep_chats:
+            self.delete(None)

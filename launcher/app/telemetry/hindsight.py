@@ -1,0 +1,163 @@
+"""What other settings would have done for the requests in the history. Any method may block."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from launcher.app.library.library import Library
+from launcher.app.planning.forecaster import Forecaster
+from launcher.app.residents import Residents
+from launcher.app.selection import Selection
+from launcher.app.telemetry.timeline import BENCHMARK, Telemetry
+from launcher.common.parsing import parse_duration
+from launcher.common.units import IDLE_PRESETS
+from launcher.forecast.latency import RequestRecord, Transition
+from launcher.forecast.replay import Alternative, Fits, Replay, alternative
+from launcher.forecast.room import Demand, capacity_of
+from launcher.models.model import Model
+from launcher.storage.settings import MOST_LOADED_MODELS, SettingsFile
+
+_LOOK_BACK_SECONDS = 86_400
+_PRESETS = {
+    text: math.inf if (seconds := parse_duration(text)) is None else seconds
+    for text in IDLE_PRESETS
+}
+
+
+class Remedy(NamedTuple):
+    label: str
+    take: Callable[[], object]
+
+
+class Explanation(NamedTuple):
+    text: str
+    remedies: Sequence[Remedy] = ()
+
+
+class Hindsight:
+    def __init__(
+        self,
+        settings: SettingsFile,
+        library: Library,
+        selection: Selection,
+        residents: Residents,
+        forecaster: Forecaster,
+        telemetry: Telemetry,
+    ) -> None:
+        self._settings = settings
+        self._library = library
+        self._selection = selection
+        self._residents = residents
+        self._forecaster = forecaster
+        self._telemetry = telemetry
+
+    def _fits(self, limit: int) -> Fits:
+        """As the machine is now. A model that is gone takes no room."""
+        machine = self._forecaster.machine()
+
+        @cache
+        def demand(name: str) -> Demand | None:
+            model = self._library.named(name)
+            if model is None or model.problem:
+                return None
+            tuning = self._selection.tuning_of(model)
+            basis = self._forecaster.basis(
+                model, tuning, machine=machine, ask=False, detailed=False
+            )
+            return basis.demand(tuning)
+
+        @cache
+        def fits(names: frozenset[str]) -> bool:
+            room = capacity_of(machine)
+            for one in filter(None, map(demand, sorted(names))):
+                if (claim := one.claim_in(room)) is None:
+                    return False
+                room = {device: free - claim.get(device, 0) for device, free in room.items()}
+            return len(names) <= limit
+
+        return fits
+
+    def _replay(self, records: Sequence[RequestRecord], changes: Sequence[Transition]) -> Replay:
+        real = [record for record in records if record.client != BENCHMARK]
+        return Replay(real, changes, self._fits(self._settings.now.max_loaded_models), time.time())
+
+    def _kept(self) -> set[str]:
+        return {target.model.name for target in self._residents.snapshot.kept}
+
+    def alternatives(self, since: float) -> list[Alternative]:
+        """Each other idle time, shortest first. It is one for all models, so all requests count."""
+        replay, kept = self._replay(*self._telemetry.events(since)), self._kept()
+        now = replay.play(present := self._settings.now.idle_seconds, kept)
+        others = (item for item in _PRESETS.items() if item[1] != present)
+        return [alternative(text, replay.play(seconds, kept), now) for text, seconds in others]
+
+    def explain(self, record: RequestRecord) -> Explanation:
+        """A remedy is offered only if the request would not have had that wait with it."""
+        model, sentences = self._library.named(record.model), []
+        remedies: list[Remedy] = []
+        for cause in record.causes:
+            sentences.append(cause.sentence)
+            if cause.code == "reloaded":
+                more = self._about_the_load(record, model)
+            elif cause.code == "paged-out" and model:
+                more = Explanation("", [] if record.own_timer else self._keep(model))
+            elif cause.code == "spilled" and model:
+                more = Explanation(cause.fix, self._smaller(model, record))
+            else:
+                more = Explanation(cause.fix)
+            sentences.append(more.text)
+            remedies += more.remedies
+        once = {remedy.label: remedy for remedy in remedies}
+        return Explanation(" ".join(filter(None, sentences)), list(once.values()))
+
+    def _keep(self, model: Model) -> list[Remedy]:
+        if model.name in self._kept() or model.problem:
+            return []
+        return [Remedy("Keep it warm", partial(self._residents.keep, model))]
+
+    def _smaller(self, model: Model, record: RequestRecord) -> list[Remedy]:
+        """The forecast's cures for a spill, if the request would still have fitted the context."""
+        estimate = self._forecaster.estimate(model, self._selection.tuning_of(model))
+        needed = (record.prompt_tokens or 0) + (record.output_tokens or 0)
+        return [
+            Remedy(fix.label, partial(self._selection.tune, model, fix.tuning))
+            for warning in estimate.warnings
+            for fix in warning.fixes
+            if warning.code == "vram-spill" and fix.tuning.context_for(model.facts) >= needed
+        ]
+
+    def _about_the_load(self, record: RequestRecord, model: Model | None) -> Explanation:
+        if record.client == BENCHMARK:
+            return Explanation("The benchmark asks for that, to measure it.")
+        records, changes = self._telemetry.events(record.at - _LOOK_BACK_SECONDS, record.at)
+        own = [c for c in changes if c.model == record.model and c.kind == "unload"]
+        left = own[-1] if own and own[-1].at >= (record.run or 0) else None
+        why = f"It had been unloaded because {left.reason}." if left else ""
+        if left and left.by_another_model:
+            return self._about_the_swap(why, [r.model for r in (*records, record)])
+        replay, kept = self._replay(records, changes), self._kept()
+        present, remedies = self._settings.now.idle_seconds, []
+        if record.at in replay.play(present, kept).loads:
+            if model and record.at not in replay.play(present, kept | {record.model}).loads:
+                remedies += self._keep(model)
+            longer = (item for item in _PRESETS.items() if present < item[1] < math.inf)
+            helping = (text for text, s in longer if record.at not in replay.play(s, kept).loads)
+            if idle := next(helping, None):
+                take = partial(self._settings.update, idle=idle)
+                remedies.append(Remedy(f"Unload after {idle}", take))
+        return Explanation(why, remedies)
+
+    def _about_the_swap(self, why: str, used: Sequence[str]) -> Explanation:
+        *before, model = used
+        between = set(takewhile(lambda name: name != model, reversed(before)))
+        crowd = frozenset((model, *between, *self._kept()))
+        limit = self._settings.now.max_loaded_models
+        if not self._fits(MOST_LOADED_MODELS)(crowd):
+            return Explanation(f"{why} They do not fit side by side; a smaller file might.")
+        if len(crowd) <= limit:
+            return Explanation(why)
+        take = partial(self._settings.update, max_loaded_models=len(crowd))
+        return Explanation(why, [Remedy(f"Allow {len(crowd)} models at once", take)])
