@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtCore import Signal as QtSignal
+from shiboken6 import isValid
 
 from launcher.common.errors import PreheatError, own_fault
 from launcher.common.signal import Signal
@@ -23,11 +24,17 @@ def _ignore(_: object) -> None:
     pass
 
 
+def while_alive(owner: QObject, slot: Callable[..., object]) -> Callable[..., object]:
+    """For a result that may arrive after its dialog or its row has been deleted."""
+    return lambda *arguments: slot(*arguments) if isValid(owner) else None
+
+
 class Background(QObject):
     """Its threads are daemons, because one may be stuck in a dead drive when the user quits."""
 
     failed = QtSignal(str)  # words for the user, here and in `said`
     said = QtSignal(str)
+    closing = QtSignal()
     _deliver = QtSignal(object)
 
     def __init__(self, parent: QObject) -> None:
@@ -53,8 +60,14 @@ class Background(QObject):
 
         return post
 
-    def relay(self, signal: Signal[...], slot: Callable[..., object]) -> None:
-        signal.connect(self.on_gui(slot))
+    def relay(
+        self, signal: Signal[...], slot: Callable[..., object], owner: QObject | None = None
+    ) -> None:
+        """For as long as the `owner` lives, if there is one."""
+        listener = self.on_gui(slot if owner is None else while_alive(owner, slot))
+        signal.connect(listener)
+        if owner is not None:
+            owner.destroyed.connect(lambda: signal.disconnect(listener))
 
     def run(
         self,
@@ -109,6 +122,8 @@ class Background(QObject):
             receiver(result)
 
     def close(self) -> None:
+        if not self.closed:
+            self.closing.emit()
         self.closed = True
 
     def join(self, seconds: float) -> None:

@@ -21,6 +21,9 @@ SERIES = {
     "restore": "#a9b52c",
     "prefill_disk": "#b07a3c",
     "prefill": "#8673f0",
+    "loading": "#c8702a",
+    "busy": "#c9485b",
+    "off_card": "#3f8fa8",
     "weights": "#4f68c9",
     "context": "#2fb3c7",
     "compute": "#b693e3",
@@ -97,7 +100,25 @@ QLineEdit, QComboBox {{ padding: 5px 8px; }}
 QLineEdit:focus, QComboBox:focus, QPlainTextEdit:focus {{ border-color: {accent}; }}
 QTextEdit:focus, QListWidget:focus, QTableView:focus {{ border-color: {focus}; }}
 QLineEdit:disabled, QComboBox:disabled {{ color: {muted}; background: {raised}; }}
-QComboBox QAbstractItemView {{ border: 1px solid {border}; }}
+QComboBox {{ combobox-popup: 0; }}
+QComboBox QAbstractItemView {{ border: 1px solid {border}; background: {card}; outline: none;
+    selection-background-color: {selected}; selection-color: {text}; }}
+QComboBox QAbstractItemView::item {{ padding: 4px 6px; color: {text}; }}
+QComboBox QAbstractItemView::item:selected {{ background: {selected}; }}
+QMenu {{ background: {card}; border: 1px solid {border}; padding: 4px; }}
+QMenu::item {{ padding: 5px 18px 5px 10px; border-radius: 4px; color: {text}; }}
+QMenu::item:selected {{ background: {selected}; }}
+QMenu::item:disabled {{ color: {muted}; }}
+QMenu::separator {{ height: 1px; background: {border}; margin: 4px 6px; }}
+QListWidget::item {{ padding: 5px 6px; color: {text}; }}
+QListWidget::item:selected {{ background: {selected}; }}
+QPushButton#quiet {{ background: transparent; border-color: transparent; color: {muted};
+    padding: 2px 6px; text-align: left; }}
+QPushButton#quiet:hover {{ background: {raised}; color: {text}; }}
+QPushButton#quiet:focus {{ border-color: {accent}; }}
+QTextEdit#flat {{ background: transparent; border: none; }}
+QFrame#bubble {{ background: {raised}; border-radius: 10px; }}
+QFrame#code {{ background: {window}; border: 1px solid {border}; border-radius: 8px; }}
 QComboBox::drop-down {{ border: none; width: 22px; }}
 QComboBox::down-arrow {{ image: url("{chevron}"); width: 12px; height: 12px; }}
 QHeaderView {{ background: transparent; }}

@@ -1,85 +1,53 @@
-"""Try it: a small streaming chat."""
+"""Try it: a chat with the chosen model."""
 
-from itertools import groupby
+from dataclasses import dataclass
+from functools import partial
 
-from PySide6.QtCore import QEvent, Qt, QTimer, Signal
-from PySide6.QtGui import QKeyEvent, QTextBlockFormat, QTextCharFormat, QTextCursor
-from PySide6.QtWidgets import QPlainTextEdit, QTextEdit, QWidget
+from msgspec.structs import replace
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QResizeEvent, QShortcut
+from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
-from launcher.chat.events import Part, Piece, Reasoning, Text, ToolCall
-from launcher.chat.formats.splitting import splitter
-from launcher.chat.formats.stream import Splitter
-from launcher.chat.requests import Generate, Sampling
-from launcher.common.units import seconds_text, speed_text
+from launcher.app.chats import request_for
+from launcher.app.telemetry.hindsight import Explanation
+from launcher.chat.events import Piece
+from launcher.forecast.footprint import longest_context
 from launcher.forecast.latency import RequestRecord
+from launcher.models.model import Model
 from launcher.residency.job import Job, Outcome
+from launcher.storage.chats import Head, Turn
 from launcher.ui.background import Background
-from launcher.ui.theme import colour
-from launcher.ui.widgets.basics import button, column, row, scaled
+from launcher.ui.chat import pictures
+from launcher.ui.chat.answer import Answer
+from launcher.ui.chat.chat_list import ChatList
+from launcher.ui.chat.composer import Composer
+from launcher.ui.chat.transcript import Reply, Transcript
+from launcher.ui.dialogs.defaults import DefaultsDialog
+from launcher.ui.widgets.bars import StackedBar
+from launcher.ui.widgets.basics import (
+    ElidedLabel,
+    button,
+    card,
+    column,
+    copy_button,
+    quiet_button,
+    row,
+)
 from launcher.ui.widgets.callout import Callout
 
 CLIENT = "Try it"
-_SAMPLING = Sampling(temperature=0.2, repeat_penalty=1.05)
-_FLUSH_MILLISECONDS = 30  # a fast model sends tokens faster than they are worth drawing
-_TONE = QTextCharFormat.Property.UserProperty
+_GAUGE_TOKENS = 16  # between two updates of it
+_WIDE = 960  # from here on the earlier chats are shown without asking
 
 
-class _Input(QPlainTextEdit):
-    submitted = Signal()
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        is_enter = event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
-        if is_enter and not event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
-            self.submitted.emit()
-        else:
-            super().keyPressEvent(event)
-
-
-class _Transcript(QTextEdit):
-    def __init__(self) -> None:
-        super().__init__(readOnly=True, tabChangesFocus=True, undoRedoEnabled=False)
-        self.setAccessibleName("Conversation")
-        self.setPlaceholderText(
-            "Ask something below. Each reply shows how long its first token took, "
-            "and how fast the rest came."
-        )
-        self.document().setDocumentMargin(14)
-
-    def write(
-        self, text: str, tone: str = "text", *, gap: int | None = None, bold: bool = False
-    ) -> None:
-        """With a `gap` above it, the text starts a new paragraph."""
-        bar = self.verticalScrollBar()
-        follow = bar.value() >= bar.maximum() - 4
-        cursor = QTextCursor(self.document())
-        cursor.movePosition(QTextCursor.MoveOperation.End)
-        if gap is not None and not self.document().isEmpty():
-            block = QTextBlockFormat()
-            block.setTopMargin(gap)
-            cursor.insertBlock(block)
-        style = QTextCharFormat()
-        style.setFont(scaled(self.font(), 1.05 if tone == "text" else 0.95, bold=bold))
-        style.setForeground(colour(tone))
-        style.setProperty(_TONE, tone)
-        cursor.insertText(text, style)
-        if follow:
-            bar.setValue(bar.maximum())
-
-    def changeEvent(self, event: QEvent) -> None:
-        super().changeEvent(event)
-        if event.type() != QEvent.Type.PaletteChange:
-            return
-        block = self.document().begin()
-        while block.isValid():
-            cursor = QTextCursor(block)
-            cursor.movePosition(
-                QTextCursor.MoveOperation.EndOfBlock, QTextCursor.MoveMode.KeepAnchor
-            )
-            style = QTextCharFormat()
-            style.setForeground(colour(cursor.charFormat().property(_TONE) or "text"))
-            cursor.mergeCharFormat(style)
-            block = block.next()
+@dataclass
+class _Sending:
+    job: Job
+    answer: Answer
+    before: list[Turn]  # the conversation to go back to, if no reply comes
+    question: Turn | None  # None when a reply is regenerated
+    record: RequestRecord | None = None  # if it was diagnosed before its end was heard
 
 
 class ChatTab(QWidget):
@@ -87,123 +55,255 @@ class ChatTab(QWidget):
         super().__init__()
         self._app = app
         self._background = background
-        self._messages: list[dict[str, str]] = []
-        self._job: Job | None = None
-        self._last_job: Job | None = None
-        self._splitter: Splitter | None = None
-        self._parts: list[Text | Reasoning] = []
-        self._written = 0  # of the parts
-        self.transcript, self.problem = _Transcript(), Callout()
-        self.input = _Input(
-            tabChangesFocus=True,
-            placeholderText="Message. Enter sends; Shift+Enter starts a new line.",
-        )
-        self.input.setAccessibleName("Message")
-        self.input.document().setDocumentMargin(7)
-        self.input.setFixedHeight(self.fontMetrics().height() * 3 + 20)
-        self.input.submitted.connect(self._send)
+        self._head, self.turns = Head(), list[Turn]()
+        self._sending: _Sending | None = None
+        self._unexplained: dict[Job, Turn] = {}
+        self._editing: tuple[int, Turn | None] | None = None  # a place, and the draft set aside
+        self._preloaded: str | None = None
+        self._wide: bool | None = None
+        self.transcript, self.problem = Transcript(background), Callout()
+        self.chats, self.composer = ChatList(app, background), Composer(background)
+        self.input = self.composer.input
         self.send = button(
-            "Send", lambda: app.cancel(self._job) if self._job else self._send(), primary=True
+            "Send", lambda: self._stop() if self._sending else self._send(), primary=True
         )
-        self._new = button("New chat", self._restart)
-        self.send.setMinimumWidth(self._new.sizeHint().width())
-        self.setLayout(
-            column(
-                self.transcript,
-                self.problem,
-                row(self.input, column(self.send, self._new, spacing=6)),
-                grow=self.transcript,
-            )
-        )
-        self.setFocusProxy(self.input)
-        self._flusher = QTimer(self, singleShot=True, interval=_FLUSH_MILLISECONDS)
-        self._flusher.timeout.connect(self._flush)
-        background.relay(app.telemetry.recorded, self._explain)
+        self.gauge, self.used = StackedBar("Context in use"), ElidedLabel(muted=True)
+        self._arrange()
+        self.input.submitted.connect(self._send)
+        self.input.textChanged.connect(self._preload)
+        self.transcript.edit_wanted.connect(self._edit)
+        self.transcript.regenerate_wanted.connect(partial(self._ask, question=None))
+        self.chats.picked.connect(self._open)
+        self.chats.deleted.connect(self._delete)
+        for keys, action in (("Esc", self._stop), ("Ctrl+N", self._start_anew)):
+            QShortcut(QKeySequence(keys), self, action)
+        background.closing.connect(self._abandon)
+        background.relay(app.telemetry.recorded, self._diagnosed)
+        for signal in (app.settings.changed, app.library.changed):
+            background.relay(signal, self._measure)
+        self._measure()
 
-    def _restart(self) -> None:
-        self._messages, self._last_job = [], None
-        self.transcript.clear()
+    def _arrange(self) -> None:
+        self.gauge.setFixedSize(64, 13)
+        self.send.setMinimumWidth(72)
+        self.send.setMinimumHeight(self.input.height())
+        copy = copy_button(self.transcript.toPlainText, "the whole chat")
+        copy.setToolTip("The whole chat")
+        tools = row(
+            quiet_button("Chats", lambda: self.chats.setVisible(self.chats.isHidden())),
+            quiet_button("New chat", self._start_anew, "Ctrl+N"),
+            quiet_button("System prompt and sampling…", self._open_defaults),
+            copy,
+            None,
+            row(self.used, self.gauge),
+            spacing=2,
+        )
+        writing = row(self.composer, self.send, grow=self.composer)
+        writing.setAlignment(self.send, Qt.AlignmentFlag.AlignBottom)
+        page = card(self.transcript)
+        page.setContentsMargins(2, 8, 2, 8)
+        main = column(page, self.problem, writing, tools, spacing=6, grow=page)
+        self.setLayout(row(self.chats, main, spacing=10, grow=main))
+        self.chats.hide()
+        self.setFocusProxy(self.input)
+        self.setAcceptDrops(True)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if (wide := self.width() >= _WIDE) != self._wide:
+            self._wide = wide
+            self.chats.setVisible(wide)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if pictures.has_images(event.mimeData()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.composer.attach(event.mimeData())
+
+    def _model(self) -> Model | None:
+        model = self._app.chosen
+        return model if model and not model.problem and model.facts.kind == "chat" else None
+
+    def _model_or_problem(self) -> Model | None:
+        model = self._model()
+        self.problem.display("" if model else "Choose a chat model in the list first.")
+        return model
+
+    def _open_defaults(self) -> None:
+        if model := self._model_or_problem():
+            DefaultsDialog(self._app, model, self).open()
+
+    def _measure(self, *_: object) -> None:
+        """Against the context that was set, or else the most that it can grow to."""
+        model = self._model()
+        self.gauge.setVisible(model is not None)
+        if model is None:
+            self.used.setText("")
+            return
+        tuning, live = self._app.tuning_of(model), self._sending and self._sending.answer.tokens
+        limit = tuning.context_for(model.facts) if tuning.context else longest_context(model.facts)
+        used = live or next((turn.tokens for turn in reversed(self.turns) if turn.tokens), 0)
+        self.used.setText(f"{used:,} of {limit:,} tokens")
+        hint = "The context. When it is full, the oldest messages are left out."
+        self.gauge.display({"context": min(used, limit)}, limit, hint)
+
+    def _preload(self) -> None:
+        """Once for each message, so that a load that fails or is cancelled is not tried again."""
+        app, model = self._app, self._model()
+        if self.input.document().isEmpty():
+            self._preloaded = None
+        elif model and self._preloaded != model.key and self.isVisible():
+            self._preloaded = model.key
+
+            def load() -> None:
+                residents = app.residents
+                crowd = residents.snapshot
+                if crowd.of(model.path).stage != "cold" or residents.aside_for:
+                    return
+                loading = any(status.stage == "loading" for status in crowd.models.values())
+                if not (loading or app.forecasts.neighbours(model, app.tuning_of(model)).leaving):
+                    residents.submit(model, None, CLIENT)
+
+            self._background.run("preload", load)
+
+    # The list of chats.
+
+    def _show(self, head: Head, turns: list[Turn]) -> None:
+        self._abandon()
+        self._cancel_edit()
+        self._head, self.turns = head, turns
+        self.transcript.display(turns)
+        self.chats.mark(head.id)
         self.problem.display("")
+        self._measure()
+
+    def _start_anew(self) -> None:
+        self._show(Head(), [])
         self.input.setFocus()
 
+    def _open(self, head: Head) -> None:
+        self._background.run(
+            "chat", partial(self._app.chats.turns, head), partial(self._show, head)
+        )
+
+    def _delete(self, head: Head) -> None:
+        if head.id == self._head.id:
+            self._start_anew()
+        self._app.chats.delete(head)
+
+    def _abandon(self) -> None:
+        """What has come of a reply is kept."""
+        if sending := self._sending:
+            self._app.cancel(sending.job)
+            self._end(sending, None)
+
+    # A question and its answer.
+
+    def _edit(self, place: int) -> None:
+        self._editing = (place, self._editing[1] if self._editing else self.composer.draft)
+        self.composer.fill(self.turns[place])
+        self.input.setFocus()
+        words = "Sending replaces that message, and all after it."
+        self.problem.display(words, "muted", [("Cancel", self._cancel_edit)], beside=True)
+
+    def _cancel_edit(self) -> None:
+        if self._editing:
+            self.composer.fill(self._editing[1])
+            self.problem.display("")
+        self._editing = None
+
+    def _stop(self) -> None:
+        if self._sending:
+            self._app.cancel(self._sending.job)
+        else:
+            self._cancel_edit()
+
     def _send(self) -> None:
-        text, model = self.input.toPlainText().strip(), self._app.chosen
-        if self._job or not text:
+        if (draft := self.composer.draft) and not self._sending:
+            self._ask(self._editing[0] if self._editing else len(self.turns), draft)
+
+    def _ask(self, keeping: int, question: Turn | None) -> None:
+        if self._sending or not (model := self._model_or_problem()):
             return
-        if model is None or model.problem or model.facts.kind != "chat":
-            self.problem.display("Choose a chat model in the list first.")
-            return
-        self.problem.display("")
-        self.input.clear()
-        self._messages.append({"role": "user", "content": text})
-        self.transcript.write("You", "muted", gap=18, bold=True)
-        self.transcript.write(text.replace("\n", "\u2028"), gap=2)
-        self.transcript.write(model.name, "accent", gap=12, bold=True)
-        self.transcript.write("", gap=2)
-        work = Generate(messages=list(self._messages), usual_sampling=_SAMPLING)
-        self._splitter, self._parts, self._written = None, [], 0
-        hear = self._background.on_gui(self._hear)
-        self._set_job(self._app.residents.submit(model, work, CLIENT, hear))
-
-    def _set_job(self, job: Job | None) -> None:
-        self._job, self._last_job = job, job or self._job
-        self.send.setText("Stop" if job else "Send")
-        self._new.setEnabled(job is None)
-
-    def _flush(self) -> None:
-        """Thoughts are muted, and the answer starts a paragraph of its own."""
-        before = type(self._parts[self._written - 1]) if self._written else None
-        for kind, parts in groupby(self._parts[self._written :], type):
-            text = "".join(part.text for part in parts).replace("\n", "\u2028")
-            gap = 8 if before not in (None, kind) else None
-            self.transcript.write(text, "muted" if kind is Reasoning else "text", gap=gap)
-            before = kind
-        self._written = len(self._parts)
-
-    def _add(self, parts: list[Part]) -> None:
-        self._parts += [part for part in parts if not isinstance(part, ToolCall)]
-
-    def _said(self, kind: type[Text] | type[Reasoning]) -> str:
-        return "".join(part.text for part in self._parts if isinstance(part, kind))
-
-    def _hear(self, event: Piece | Outcome) -> None:
-        if isinstance(event, Piece):
-            self._splitter = self._splitter or splitter(event.opening.reading, Generate())
-            self._add(self._splitter.feed(event))
-            if not self._written:
-                self._flush()
-            elif not self._flusher.isActive():
-                self._flusher.start()
-            return
-        if self._splitter:
-            self._add(
-                self._splitter.finish(stopped=bool(event.finished and event.finished.by_itself))
+        sees = bool(model.projector and self._app.tuning_of(model).images)
+        if question and question.images and not sees:
+            self.problem.display(
+                f"{model.name} reads no images. Choose a model whose row says “images”."
             )
-        self._flusher.stop()
-        self._flush()
-        self._set_job(None)
-        record = event.record
-        if self._parts:
-            said = {"content": self._said(Text), "reasoning_content": self._said(Reasoning)}
-            self._messages.append({"role": "assistant", **said})
-        elif question := self._messages.pop()["content"]:  # unanswered, so it goes back to the user
-            self.input.setPlainText(self.input.toPlainText() or question)
-        if event.error and event.error.code != "cancelled":
-            self.problem.display(event.error.message, "bad")
-        notes = [f"First token in {seconds_text(record.ttft)}" if record.ttft else "No reply"]
-        notes += (
-            [f"{speed_text(record.tokens_per_second)} tokens/s"] if record.tokens_per_second else []
+            return
+        if question:
+            self.composer.fill(self._editing[1] if self._editing else None)
+            self._editing = None
+        self._cancel_edit()
+        before, self.turns = self.turns, [*self.turns[:keeping], *filter(None, [question])]
+        self.transcript.set_busy(True)
+        self.transcript.display(self.turns, keeping=keeping)
+        answer = Answer(self.transcript.begin_reply(model.name), model.name)
+        hear = self._background.on_gui(partial(self._hear, answer))
+        job = self._app.residents.submit(
+            model, request_for(self.turns, with_images=sees), CLIENT, hear
         )
-        notes += (
-            [f"{record.reused_tokens:,} of {record.prompt_tokens:,} prompt tokens reused"]
-            if record.reused_tokens
-            else []
-        )
-        notes += {"cancelled": ["stopped"], "length": ["the context is full"]}.get(
-            record.outcome, []
-        )
-        self.transcript.write(" · ".join(notes), "muted", gap=5)
+        self._sending = _Sending(job, answer, before, question)
+        self.send.setText("Stop")
+        self.input.setFocus()
 
-    def _explain(self, job: Job, record: RequestRecord) -> None:
-        if job is self._last_job and not self._job and record.cause:
-            self.transcript.write(f"{record.cause.sentence} {record.cause.fix}", "warn", gap=2)
+    def _hear(self, answer: Answer, event: Piece | Outcome) -> None:
+        sending = self._sending
+        if not sending or sending.answer is not answer:
+            return
+        if isinstance(event, Outcome):
+            self._end(sending, event)
+            return
+        first = answer.tokens is None
+        answer.hear(event)
+        self.transcript.draw_soon(at_once=first)
+        if first or (answer.tokens or 0) % _GAUGE_TOKENS == 0:
+            self._measure()
+
+    def _end(self, sending: _Sending, outcome: Outcome | None) -> None:
+        self._sending = None
+        self.send.setText("Send")
+        self.transcript.set_busy(False)
+        if turn := sending.answer.end(outcome):
+            self.turns.append(turn)
+            self._app.chats.save(self._head, self.turns)
+            self.chats.mark(self._head.id)
+            self.transcript.draw_soon(at_once=True)
+            self._unexplained = {sending.job: turn}
+            if sending.record:
+                self._diagnosed(sending.job, sending.record)
+        else:  # nothing is lost: the question goes back, and so do the turns that it replaced
+            kept = len(self.turns) - bool(sending.question)
+            self.turns = sending.before
+            self.transcript.display(self.turns, keeping=kept)
+            if sending.question:
+                self._take_back(sending.question, kept)
+        if outcome and outcome.error and outcome.error.code != "cancelled":
+            self.problem.display(outcome.error.message, "bad")
+        self._measure()
+
+    def _take_back(self, question: Turn, place: int) -> None:
+        if place < len(self.turns):
+            self._edit(place)
+        elif draft := self.composer.draft:
+            text = f"{question.text}\n\n{draft.text}".strip()
+            question = replace(question, text=text, images=question.images + draft.images)
+        self._preloaded = self._app.chosen.key if self._app.chosen else None
+        self.input.blockSignals(True)
+        self.composer.fill(question)
+        self.input.blockSignals(False)
+
+    def _diagnosed(self, job: Job, record: RequestRecord) -> None:
+        if self._sending and self._sending.job is job:
+            self._sending.record = record
+        elif (turn := self._unexplained.pop(job, None)) and record.cause:
+            explain = partial(self._app.hindsight.explain, record)
+            self._background.run("why", explain, partial(self._explain, turn))
+
+    def _explain(self, turn: Turn, why: Explanation) -> None:
+        for place, (shown, view) in enumerate(zip(self.turns, self.transcript.views, strict=False)):
+            if shown is turn and isinstance(view, Reply):
+                self.turns[place] = turn = replace(turn, reason=f"{why.text} {turn.reason}")
+                view.explain(turn.reason, why.remedies)
+                if not self._sending:
+                    self._app.chats.save(self._head, self.turns)

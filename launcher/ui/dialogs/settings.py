@@ -23,7 +23,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_path, parse_port, parse_size, unquote
 from launcher.common.units import size_text
 from launcher.storage.settings import MOST_LOADED_MODELS
-from launcher.ui.background import Background
+from launcher.ui.background import Background, while_alive
 from launcher.ui.widgets.basics import Choice, Item, Label, button, card, column, field, row
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.switch import Switch
@@ -116,7 +116,7 @@ class SettingsDialog(QDialog):
         def show(size: int) -> None:
             self._used.setText(f"{size_text(size)} in use" if size else "None saved")
 
-        self._background.run("conversations", work, show)
+        self._background.run("conversations", work, while_alive(self, show))
 
     def _switch(self, key: str, text: str, about: str) -> Item:
         switch = Switch(text, partial(self._update, key))
@@ -341,6 +341,12 @@ class SettingsDialog(QDialog):
                 "Ignore tools that a model cannot take",
                 "For apps that attach tools to every message, such as Open WebUI. "
                 "The model then answers in words only.",
+            ),
+            self._switch(
+                "clients_may_download",
+                "Let apps download models",
+                "An Ollama app can then pull a name that starts with hf.co/ into your download "
+                "folder.",
             ),
         ]
 

@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
-from launcher.common.units import seconds_text, size_text
+from launcher.common.units import about_text, size_text
 from launcher.forecast import wording
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.load import LoadForecast
@@ -75,7 +75,7 @@ class LoadBars(QWidget):
                     name,
                     phases,
                     load.cold_seconds,
-                    seconds_text(sum(phases.values())),
+                    about_text(sum(phases.values())),
                     f"{meaning}\n{phases_text(phases)}",
                 )
                 for name, phases, meaning in cases[: 1 if load.always_cold else 2]
@@ -84,7 +84,7 @@ class LoadBars(QWidget):
         self._legend.display(
             {
                 phase: (
-                    f"{PHASE_LABELS[phase]} {seconds_text(seconds) if seconds else 'none'}",
+                    f"{PHASE_LABELS[phase]} {about_text(seconds) if seconds else 'none'}",
                     f"{PHASE_MEANINGS[phase]}.\n{load.basis[phase][0].upper()}{load.basis[phase][1:]}.",
                 )
                 for phase, seconds in load.phases.items()

@@ -7,7 +7,7 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QSizePolicy, QToolTip, QWidget
 
-from launcher.common.units import seconds_text, speed_text
+from launcher.common.units import about_text, speed_text
 from launcher.forecast.basis import Point
 from launcher.forecast.estimate import Estimate
 from launcher.ui.theme import colour
@@ -29,7 +29,7 @@ class Curve(QWidget):
     def __init__(self, name: str, series: str, words: Callable[[float], str], *, log: bool) -> None:
         super().__init__()
         self.setAccessibleName(name)
-        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.MinimumExpanding)
         self.setMouseTracking(True)
         self._series, self._words, self._log = series, words, log
         self.points: Sequence[tuple[int, float]] = ()
@@ -135,15 +135,15 @@ class Curves(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._wait, self._speed = Label(wrap=True), Label(wrap=True)
-        self.first_token = Curve("First token against context", "prefill", seconds_text, log=True)
+        self.first_token = Curve("First token against context", "prefill", about_text, log=True)
         self.speed = Curve(
             "Tokens/s against context", "prepare", lambda s: f"{speed_text(s)} tokens/s", log=False
         )
         self._basis = Label(muted=True, wrap=True)
         charts = row(spacing=16)
         for words, curve in ((self._wait, self.first_token), (self._speed, self.speed)):
-            charts.addLayout(column(words, None, curve, spacing=2), 1)
-        self.setLayout(column(charts, self._basis, spacing=4))
+            charts.addLayout(column(words, curve, spacing=2, grow=curve), 1)
+        self.setLayout(column(charts, self._basis, spacing=4, grow=charts))
 
     def display(self, estimate: Estimate, points: Sequence[Point]) -> None:
         assert estimate.pace
@@ -154,8 +154,8 @@ class Curves(QWidget):
         if fit.verdict != "unknown" and (fit.max_context or 0) < points[-1].context:
             edge = (fit.max_context or 0, "spills" if fit.cards else "streams")
         self._wait.setText(
-            f"First token: {seconds_text(first.warm_seconds)} warm, "
-            f"{seconds_text(first.cold_seconds)} cold"
+            f"First token: {about_text(first.warm_seconds)} warm, "
+            f"{about_text(first.cold_seconds)} cold"
         )
         self._speed.setText(f"Replies: {speed_text(speed.expected)} tokens/s")
         waits = [(point.context, point.first_token_seconds) for point in points]

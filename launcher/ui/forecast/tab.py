@@ -1,10 +1,11 @@
 """How long the chosen model takes to load, whether it fits, and what to change if it does not."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from PySide6.QtCore import QTimer, Signal
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QLayout, QWidget
 
 from launcher.app import Preheat
@@ -24,20 +25,28 @@ from launcher.ui.forecast.curves import Curves
 from launcher.ui.forecast.tuning_form import TuningForm
 from launcher.ui.parts.calibrate_button import CalibrateButton
 from launcher.ui.parts.crowd import on_change_of_crowd
+from launcher.ui.parts.mover import Mover
 from launcher.ui.parts.what_if import WhatIfControls
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.basics import Label, button, card, column, field, row, scrolling, tip
-from launcher.ui.widgets.callout import Actions, Callouts
+from launcher.ui.widgets.callout import Actions, Callout, Callouts
 from launcher.ui.widgets.switch import Switch
 
+if TYPE_CHECKING:
+    from launcher.app.library.shelf import FasterDrive
+
+_TALL = 800
 _SETTLE_MILLISECONDS = 400  # a kept model reloads when its context changes
 
 
 class ForecastTab(QWidget):
     engine_wanted = Signal()
 
-    def __init__(self, app: Preheat, background: Background) -> None:
+    def __init__(self, app: Preheat, background: Background, mover: Mover) -> None:
         super().__init__()
+        self._mover = mover
+        self._faster = Callout()
+        mover.changed.connect(self.refresh)
         self._app = app
         self._background = background
         self._basis: Basis | None = None
@@ -101,7 +110,7 @@ class ForecastTab(QWidget):
             self._memory_bars,
             row(self._memory_basis, self.grows, grow=self._memory_basis),
         )
-        self._curves_card = card(self.curves)
+        self._curves_card = card(self.curves, grow=self.curves)
         form, imagined = (
             card(self._form),
             card(
@@ -119,19 +128,20 @@ class ForecastTab(QWidget):
         for text, section, place in sections:
             toggles.append(button(text, partial(self._toggle, section, place)))
             toggles[-1].setCheckable(True)
-        self._scroll = scrolling(
-            column(
-                self._load_card,
-                self._fit_card,
-                self._warnings,
-                self._curves_card,
-                row(*toggles, None),
-                *places,
-                None,
-                spacing=10,
-            ),
-            "Forecast",
+        self._toggles = toggles
+        page = column(
+            self._load_card,
+            self._faster,
+            self._fit_card,
+            self._warnings,
+            self._curves_card,
+            row(*toggles, None),
+            *places,
+            None,
+            spacing=10,
         )
+        page.setStretchFactor(self._curves_card, 1000)
+        self._scroll = scrolling(page, "Forecast")
         self.setLayout(column(self._scroll))
         self._await("Forecasting…")
 
@@ -146,6 +156,11 @@ class ForecastTab(QWidget):
         elif section.isAncestorOf(self.what_if):
             self.what_if.reset()
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """Where there is room for them, the model's settings start open."""
+        if self.height() >= _TALL and self._form.window() is not self.window():
+            self._toggles[0].click()
+
     def showEvent(self, event: QShowEvent) -> None:
         if self._app.library.scanned:
             self.refresh()
@@ -157,6 +172,7 @@ class ForecastTab(QWidget):
 
     def _await(self, text: str, tone: Tone = "muted") -> None:
         self._basis = self.estimate = None
+        self._faster.display("")
         self._load_card.hide()
         self._fit_card.hide()
         self._curves_card.hide()
@@ -192,6 +208,19 @@ class ForecastTab(QWidget):
             return basis, app.forecasts.refine(basis, tuning), basis.curve(tuning)
 
         self._background.run("forecast", work, self._receive)
+        if self._basis is None or self._basis.model.key != model.key:
+            self._faster.display("")
+        wanted = what_if == WhatIf() and not self._mover.is_moving
+        self._background.run(
+            "faster-drive", lambda: app.shelf.faster_drive(model) if wanted else None, self._offer
+        )
+
+    def _offer(self, faster: "FasterDrive | None") -> None:
+        if faster and self._app.chosen == faster.model:
+            move = partial(self._mover.take, faster.model, faster.folder)
+            self._faster.display(faster.sentence, "accent", [("Move it there", move)], beside=True)
+        else:
+            self._faster.display("")
 
     def _receive(self, result: tuple[Basis, Estimate, list[Point]]) -> None:
         basis, estimate, points = result

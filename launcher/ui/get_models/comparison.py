@@ -1,5 +1,9 @@
 """One chart of all the files of a repository, before any is downloaded."""
 
+from functools import partial
+
+from msgspec.structs import replace
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
@@ -7,15 +11,18 @@ from launcher.app.library.remote import Choice as FileChoice
 from launcher.app.library.remote import Comparison
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
-from launcher.common.units import UNKNOWN, seconds_text, size_text
+from launcher.common.units import UNKNOWN, about_text, size_text
+from launcher.models.hub.card import Card
 from launcher.models.hub.listing import Catalogue
 from launcher.models.hub.reference import Reference
-from launcher.models.tuning import DEFAULT_CONTEXT, Tuning
+from launcher.models.scan import Listing
+from launcher.models.tuning import Tuning
 from launcher.ui.background import Background
 from launcher.ui.parts.cells import fit_cell, load_cell, problem_cell
 from launcher.ui.parts.what_if import WhatIfControls
+from launcher.ui.theme import Tone
 from launcher.ui.widgets.bars import Legend
-from launcher.ui.widgets.basics import Choice, ElidedLabel, Label, button, column, row
+from launcher.ui.widgets.basics import Choice, ElidedLabel, Label, button, column, row, tip
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.table import Cell, Row, Table
 
@@ -28,23 +35,34 @@ _COLUMNS = {
     "Fits up to": "8,888,888",
     "Tokens/s": "888-888",
 }
-_CONTEXTS = [(f"Context {tokens:,}", tokens) for tokens in (2048 << power for power in range(8))]
+_CONTEXTS: list[tuple[str, int | None]] = [
+    ("Context: grows as needed", None),
+    *((f"Context {tokens:,}", tokens) for tokens in (2048 << power for power in range(8))),
+]
+
+
+def _say(label: Label, text: str) -> None:
+    label.setText(text)
+    if label.parent():
+        label.setVisible(bool(text))
 
 
 def _row(choice: FileChoice, comparison: Comparison, longest: float) -> Row:
     offer, estimate = choice.offer, choice.estimate
-    marks = ["★ best" if choice is comparison.best else "", "rough" if estimate.rough else ""]
+    marks = ["★ best" * (choice is comparison.best), "rough" * estimate.rough]
     name = Cell(offer.label, " · ".join(filter(None, marks)), hint=offer.name, strong=True)
-    wait = seconds_text(choice.download_seconds)
+    wait = about_text(choice.download_seconds)
     size = Cell(size_text(offer.size), f"↓ {wait}", hint=f"About {wait} to download")
+    if choice.here:
+        size = Cell(size.text, "✓ here", hint=f"It is in My models, as {choice.here.name}.")
     if estimate.model.problem:
         return Row(
-            offer.name,
+            offer.label,
             (name, size, Cell(), Cell(), problem_cell(estimate.model.problem), Cell(), Cell()),
         )
     load, most = estimate.load, estimate.fit.max_context
     return Row(
-        offer.name,
+        offer.label,
         (
             name,
             size,
@@ -61,6 +79,8 @@ def _row(choice: FileChoice, comparison: Comparison, longest: float) -> Row:
 
 
 class ComparisonPane(QWidget):
+    model_wanted = Signal(object)
+
     def __init__(self, app: Preheat, background: Background) -> None:
         super().__init__()
         self._app = app
@@ -73,7 +93,8 @@ class ComparisonPane(QWidget):
         self._title = ElidedLabel("Which file should I take?", scale=1.3)
         self.advice = Callout()
         self._context = Choice("Context to compare at", _CONTEXTS, self._recompute)
-        self._context.select(DEFAULT_CONTEXT)
+        self._context.setToolTip(tip("A context that you choose here is set for the download too."))
+        self._about, self._card = Label(wrap=True), Label(muted=True, wrap=True)
         self.what_if = WhatIfControls()
         self.what_if.changed.connect(self._recompute)
         self.table = Table("Files compared", _COLUMNS)
@@ -82,37 +103,66 @@ class ComparisonPane(QWidget):
         self.upgrades = Label(wrap=True)
         self._basis = Label(muted=True, wrap=True)
         self.action = button("Download", self._act, primary=True)
-        self.action.setEnabled(False)
+        notes = column(self._basis)
         self.setLayout(
             column(
                 row(self._title, self._context, grow=self._title),
+                column(self._card, self._about, spacing=2),
                 self.advice,
                 row(Label("What if", muted=True), self.what_if, grow=self.what_if),
                 self.table,
                 legend,
                 self.upgrades,
-                row(self._basis, self.action, grow=self._basis),
+                row(notes, self.action, grow=notes),
                 grow=self.table,
             )
         )
         legend.display(
             {phase: (PHASE_LABELS[phase], PHASE_MEANINGS[phase]) for phase in LOAD_PHASES}
         )
-        self.advice.display(
-            "Pick a model on the left to see each of its files' load time and fit on this machine.",
-            "muted",
+        self.clear(
+            "Pick a model on the left to see each of its files' load time and fit on this machine."
         )
+        for signal in (app.library.changed, app.downloads.changed):
+            background.relay(signal, self._progress)
+
+    def clear(self, text: str, tone: Tone = "muted") -> None:
+        """Figures of the last repository must not pass for those of the next."""
+        self._catalogue = self._unfetched = self.comparison = None
+        for lane in ("catalogue", "compare", "summary"):
+            self._background.run(lane, lambda: None)
+        self._title.setText("Which file should I take?")
+        self.table.display([], None)
+        for label in (self._about, self._card, self.upgrades, self._basis):
+            _say(label, "")
+        self.advice.display(text, tone)
+        self._offer_action()
+
+    def _progress(self, change: object) -> None:
+        if isinstance(change, Listing) and self.comparison:
+            self._recompute()
+        self._offer_action()
 
     def look_up(self, reference: Reference) -> None:
-        self.advice.display(f"Looking up {reference.repository or 'the file'}…", "muted")
+        self.clear(f"Looking up {reference.repository or 'the file'}…")
+        self._title.setText(reference.repository or "A direct link")
         self._background.run(
             "catalogue", lambda: self._remote.catalogue(reference), self.compare, self._fail
         )
 
     def compare(self, catalogue: Catalogue, unfetched: Reference | None = None) -> None:
+        self.clear("Comparing…")
         self._catalogue, self._unfetched, self._picked = catalogue, unfetched, None
         self._title.setText(catalogue.title)
-        self.action.setEnabled(False)
+        card = catalogue.card
+        if card != Card():
+            _say(
+                self._card,
+                f"Licence: {card.license or UNKNOWN} · Updated: {card.updated or UNKNOWN}",
+            )
+            self._background.run(
+                "summary", lambda: self._remote.summary(catalogue) or "", partial(_say, self._about)
+            )
         self._recompute()
 
     def _fail(self, error: PreheatError) -> None:
@@ -139,7 +189,7 @@ class ComparisonPane(QWidget):
             return
         self.comparison = comparison
         longest = max(choice.estimate.load.cold_seconds for choice in comparison.choices)
-        selected = self._picked or (comparison.best.offer.name if comparison.best else None)
+        selected = self._picked or (comparison.best.offer.label if comparison.best else None)
         self.table.display(
             [_row(choice, comparison, longest) for choice in comparison.choices], selected
         )
@@ -149,7 +199,7 @@ class ComparisonPane(QWidget):
         )
         self.advice.display(
             comparison.reason + (" Figures marked rough rest on size and name." if rough else ""),
-            "good" if comparison.best else "warn",
+            "good" if comparison.is_good_news else "warn",
         )
         projector = next((offer.projector for offer in catalogue.offers if offer.projector), None)
         images = (
@@ -157,14 +207,14 @@ class ComparisonPane(QWidget):
             if projector
             else ""
         )
-        self.upgrades.setText(comparison.upgrades)
-        self._basis.setText(comparison.basis + images)
+        _say(self.upgrades, comparison.upgrades)
+        _say(self._basis, f"{comparison.basis}{images} {comparison.left_out}".strip())
         self._offer_action()
 
     def _selected(self) -> FileChoice | None:
         choices = self.comparison.choices if self.comparison else ()
         return next(
-            (choice for choice in choices if choice.offer.name == self.table.selected), None
+            (choice for choice in choices if choice.offer.label == self.table.selected), None
         )
 
     def _pick(self, name: str) -> None:
@@ -179,11 +229,22 @@ class ComparisonPane(QWidget):
             if choice and ready
             else "Download"
         )
+        if choice and ready:
+            transfer = self._app.downloads.transfers.get(self._app.downloads.order(choice.offer))
+            ready = not (transfer and transfer.state == "running")
+            label = "Show in My models" if choice.here else label if ready else "Downloading…"
         self.action.setText("Look up on the Hub" if self._unfetched else label)
         self.action.setEnabled(ready or self._unfetched is not None)
 
     def _act(self) -> None:
         if self._unfetched:
             self.look_up(self._unfetched)
-        elif choice := self._selected():
-            self._app.downloads.start(self._app.downloads.order(choice.offer))
+        elif (choice := self._selected()) and choice.here:
+            self.model_wanted.emit(choice.here)
+        elif choice:
+            app, context = self._app, _CONTEXTS[self._context.currentIndex()][1]
+            path = str((order := app.downloads.order(choice.offer)).path)
+            if context:
+                tuning = app.settings.now.tuning.get(path, Tuning())
+                app.selection.tune_path(path, replace(tuning, context=context))
+            app.downloads.start(order)

@@ -1,12 +1,14 @@
 """Finding something to download: suggestions, a search, a pasted link or a typed size."""
 
+import re
+
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
-from launcher.app.library.remote import sized_offer, suggestions
+from launcher.app.library.suggestions import sized_offer, suggestions
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_size
-from launcher.common.units import size_text
+from launcher.common.units import parameters_text, size_text
 from launcher.models.hub.listing import Catalogue, SearchHit
 from launcher.models.hub.reference import Reference
 from launcher.ui.background import Background
@@ -19,14 +21,8 @@ _SUGGESTED = "Suggestions. Nothing is fetched until you search or look one up."
 
 def _typed_size(text: str) -> int | None:
     """Only with a unit: a bare “7” or “8B” is more likely part of a name."""
-    try:
-        return (
-            parse_size(text, memory=False)
-            if text.lower().endswith(("gb", "gib", "mb", "mib"))
-            else None
-        )
-    except PreheatError:
-        return None
+    is_size = re.fullmatch(r"[\d.,_' ]+[mgt]i?b", text, re.IGNORECASE)
+    return parse_size(text, memory=False) if is_size else None
 
 
 def _repository_row(repository: str, about: str, figure: str) -> Row:
@@ -50,7 +46,9 @@ class GetModels(QWidget):
         )
         self.query.returnPressed.connect(self._go)
         self.query.textChanged.connect(lambda text: None if text else self._suggest())
-        self.table = Table("Repositories", {"Repository": None, "": "88,888,888 downloads"})
+        self.table = Table(
+            "Repositories", {"Repository": None, "": "888M downloads"}, expendable=(1,)
+        )
         self.table.picked.connect(self._pick)
         self._status = Label(muted=True, wrap=True)
         self.setLayout(
@@ -68,7 +66,9 @@ class GetModels(QWidget):
         self._searched = False
         rows = [
             _repository_row(
-                name, found.about, f"from {size_text(min(found.sizes_gb.values()) * 1e9)}"
+                name,
+                f"{found.parameters} · {found.about}",
+                f"from {size_text(min(found.sizes_gb.values()) * 1e9)}",
             )
             for name, found in self._suggestions.items()
         ]
@@ -84,13 +84,14 @@ class GetModels(QWidget):
     def _go(self) -> None:
         text = self.query.text().strip()
         try:
-            reference = self._remote.reference(text)
+            reference, size = self._remote.reference(text), _typed_size(text)
         except PreheatError as error:
             self._status.setText(error.message)
+            self.pane.clear(error.message, "bad")
             return
         if reference:
             self.pane.look_up(reference)
-        elif size := _typed_size(text):
+        elif size:
             self.pane.compare(Catalogue("Any model of that size", (sized_offer(size),)))
         elif text:
             self._status.setText("Searching…")
@@ -106,7 +107,9 @@ class GetModels(QWidget):
         self.table.display(
             [
                 _repository_row(
-                    h.id, "", "" if h.downloads is None else f"{h.downloads:,} downloads"
+                    h.id,
+                    "",
+                    "" if h.downloads is None else f"{parameters_text(h.downloads)} downloads",
                 )
                 for h in hits
             ],

@@ -1,19 +1,24 @@
 """The charts of the Latency tab. Importing pyqtgraph is slow, so this loads when first shown."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyqtgraph as pg
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QEvent, QObject, QPointF, Qt, Signal
+from PySide6.QtGui import QHelpEvent
+from PySide6.QtWidgets import QSizePolicy, QToolTip, QWidget
 
 from launcher.common.phases import LOAD_PHASES, REQUEST_PHASES
 from launcher.common.units import seconds_text
 from launcher.forecast.latency import RequestRecord, Summary
+from launcher.ui.latency.rows import describe
+from launcher.ui.parts.cells import phases_text
 from launcher.ui.theme import Colours, colour, colours
-from launcher.ui.widgets.basics import column
+from launcher.ui.widgets.basics import column, tip
 
-_LEAST_SLOTS = 12
+_LEAST_SLOTS, _SHOWN_REQUESTS = 12, 60
+_LINEAR_RANGE = 25  # beyond this ratio the shortest bars would vanish
 _MARKS = {"first": "t", "hidden": "d"}
 
 
@@ -55,11 +60,14 @@ class _Stack:
 
 
 class LatencyCharts(QWidget):
-    picked = Signal(int)  # the place of a request among those shown
+    picked = Signal(int)  # a request's number
 
     def __init__(self) -> None:
         super().__init__()
-        self._drawn: tuple[Sequence[RequestRecord], Summary, Colours] | None = None
+        self._drawn: tuple[object, Summary, Colours] | None = None
+        self._requests: Sequence[tuple[int, RequestRecord]] = ()
+        self._compared_words: list[str] = []
+        self.is_logarithmic = False
         self.canvas = pg.GraphicsLayoutWidget()
         self.canvas.setAccessibleName("Latency charts")
         self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -82,10 +90,15 @@ class LatencyCharts(QWidget):
         self.totals = [pg.TextItem(anchor=(0, 0.5)) for _ in range(4)]
         for total in self.totals:
             self._compared.addItem(total)
+        self._band = pg.LinearRegionItem(
+            movable=False, pen=pg.mkPen(None), brush=colour("queue", 50)
+        )
+        self._band.setZValue(-1)
+        self._waits.addItem(self._band)
+        self.canvas.viewport().installEventFilter(self)
         self.canvas.scene().sigMouseClicked.connect(self._clicked)
-        policy = self.canvas.sizePolicy()
-        policy.setRetainSizeWhenHidden(True)
-        self.canvas.setSizePolicy(policy)
+        self.canvas.setMinimumHeight(270)
+        self.canvas.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.canvas.hide()
         self.setLayout(column(self.canvas))
 
@@ -98,15 +111,43 @@ class LatencyCharts(QWidget):
             plot.getAxis(side).setStyle(maxTickLevel=0, tickLength=3)
         return plot
 
+    def _request_at(self, point: QPointF) -> tuple[int, RequestRecord] | None:
+        for view in (self._waits.getViewBox(), self._speeds.getViewBox()):
+            place: int = round(view.mapSceneToView(point).x()) - 1
+            if view.sceneBoundingRect().contains(point) and 0 <= place < len(self._requests):
+                return self._requests[place]
+        return None
+
     def _clicked(self, event: Any) -> None:
-        view = self._waits.getViewBox()
-        if view.sceneBoundingRect().contains(event.scenePos()):
-            self.picked.emit(round(view.mapSceneToView(event.scenePos()).x()) - 1)
+        if found := self._request_at(event.scenePos()):
+            self.picked.emit(found[0])
+
+    def _words_at(self, point: QPointF) -> str:
+        compared = self._compared.getViewBox()
+        place: int = round(compared.mapSceneToView(point).y()) - 1
+        if compared.sceneBoundingRect().contains(point) and 0 <= place < len(self._compared_words):
+            return self._compared_words[place]
+        found = self._request_at(point)
+        return describe(*found) if found else ""
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """The scene would answer for its items, which have no tooltips."""
+        if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
+            words = self._words_at(self.canvas.mapToScene(event.pos()))
+            QToolTip.showText(event.globalPos(), tip(words), self)
+            return True
+        return False
+
+    def highlight(self, number: int | None) -> None:
+        places = [place for place, (own, _) in enumerate(self._requests, 1) if own == number]
+        self._band.setVisible(bool(places))
+        if places:
+            self._band.setRegion((places[0] - 0.5, places[0] + 0.5))
 
     def _dress(self) -> None:
         self.canvas.setBackground(colour("card"))
         titles = (
-            (self._waits, "First token", "Request (▼ first after a load, ◆ hidden cold start)"),
+            (self._waits, "", "Request (▼ first after a load, ◆ paged out, ✕ no reply)"),
             (self._compared, "", "Time to first token"),
             (self._speeds, "Tokens/s", "Request"),
         )
@@ -118,44 +159,75 @@ class LatencyCharts(QWidget):
                 if text:
                     axis.setLabel(text, color=colour("muted").name())
 
-    def display(self, records: Sequence[RequestRecord], summary: Summary) -> None:
-        if self._drawn == (records, summary, colours()):
+    def display(self, requests: Sequence[tuple[int, RequestRecord]], summary: Summary) -> None:
+        self._requests = requests = requests[-_SHOWN_REQUESTS:]
+        if self._drawn == (requests, summary, colours()):
             return
         if not self._drawn or self._drawn[2] is not colours():
             self._dress()
-        self._drawn = (records, summary, colours())
-        self.canvas.setVisible(bool(records))  # empty axes would show a made-up scale
-        self._display_requests(records)
+        self._drawn = (requests, summary, colours())
+        self.canvas.setVisible(bool(requests))  # empty axes would show a made-up scale
+        records, slots = [record for _, record in requests], max(_LEAST_SLOTS, len(requests))
+        self._display_waits(records, slots)
+        self._display_speeds(records, slots)
         self._display_comparison(summary)
+        for plot, labels in ((self._waits, 10), (self._speeds, 3)):
+            every = -(-slots // labels)
+            ticks = [(place, str(number)) for place, (number, _) in enumerate(requests, 1)]
+            plot.getAxis("bottom").setTicks([ticks[::every]])
 
-    def _display_requests(self, records: Sequence[RequestRecord]) -> None:
-        slots = max(_LEAST_SLOTS, len(records))
-        highest = max((record.ttft or 0.0 for record in records), default=0.0) or 1.0
-        self.waits.display([record.phases if record.ttft else {} for record in records])
-        numbered = list(enumerate(records, 1))
-        self.marks.setData(
+    def _display_waits(self, records: Sequence[RequestRecord], slots: int) -> None:
+        """On a logarithmic scale a bar is divided by its phases' shares."""
+        waits = [record.wait for record in records if record.wait] or [1.0]
+        axis, floor = (
+            self._waits.getAxis("left"),
+            10 ** math.floor(math.log10(max(min(waits), 0.002) / 2)),
+        )
+        self.is_logarithmic = max(waits) > _LINEAR_RANGE * min(waits)
+
+        def height(seconds: float) -> float:
+            return (
+                max(0.05, math.log10(seconds / floor))
+                if self.is_logarithmic and seconds
+                else seconds
+            )
+
+        heights, highest = [height(record.wait) for record in records], height(max(waits))
+        self.waits.display(
             [
                 {
-                    "pos": (number, record.ttft + highest * 0.1),
-                    "symbol": _MARKS[record.start],
-                    "brush": colour("text"),
+                    phase: part * whole / record.wait
+                    for phase, part in record.phases.items()
+                    if whole
                 }
-                for number, record in numbered
-                if record.start in _MARKS and record.ttft
+                for record, whole in zip(records, heights, strict=True)
+            ]
+        )
+        decades = (
+            [
+                (n, axis.tickStrings([floor * 10**n], 1, 1)[0])
+                for n in range(int(highest * 1.22) + 1)
+            ]
+            if self.is_logarithmic
+            else None
+        )
+        axis.setTicks([decades] if decades else None)
+        axis.setLabel("First token" + " (log)" * self.is_logarithmic, color=colour("muted").name())
+        symbols = ("x" if record.ttft is None else _MARKS.get(record.start) for record in records)
+        self.marks.setData(
+            [
+                {"pos": (place, top + highest * 0.08), "symbol": symbol, "brush": colour("text")}
+                for place, (symbol, top) in enumerate(zip(symbols, heights, strict=True), 1)
+                if symbol
             ]
         )
         self._waits.setRange(xRange=(0.4, slots + 0.6), yRange=(0, highest * 1.22), padding=0)
-        speeds = [
-            (number, record.tokens_per_second)
-            for number, record in numbered
-            if record.tokens_per_second
-        ]
+
+    def _display_speeds(self, records: Sequence[RequestRecord], slots: int) -> None:
+        speeds = [(n, r.tokens_per_second) for n, r in enumerate(records, 1) if r.tokens_per_second]
         self.speeds.setData([{"pos": point, "brush": colour("accent")} for point in speeds])
         fastest = max((speed for _, speed in speeds), default=10.0)
         self._speeds.setRange(xRange=(0, slots + 1), yRange=(0, fastest * 1.25), padding=0)
-        for plot, labels in ((self._waits, 12), (self._speeds, 5)):
-            every = -(-slots // labels)
-            plot.getAxis("bottom").setTicks([[(n, str(n)) for n in range(every, slots + 1, every)]])
 
     def _display_comparison(self, summary: Summary) -> None:
         rows: dict[str, Mapping[str, float]] = {}
@@ -170,6 +242,9 @@ class LatencyCharts(QWidget):
             rows["Steady, median"] = {"prefill": summary.steady_median}
             rows["Steady, slowest 5%"] = {"prefill": summary.steady_p95}
         self.compared.display(list(rows.values()))
+        self._compared_words = [
+            f"{name}\n{phases_text(p, measured=True)}" for name, p in rows.items()
+        ]
         self._compared.getAxis("left").setTicks([list(enumerate(rows, 1))])
         sums = [sum(phases.values()) for phases in rows.values()]
         for total in self.totals:

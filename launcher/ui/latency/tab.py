@@ -3,67 +3,54 @@
 import importlib
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QEvent, QTimer
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFileDialog, QPushButton, QStackedWidget, QWidget
+from PySide6.QtGui import QResizeEvent, QShowEvent
+from PySide6.QtWidgets import QFileDialog, QWidget
 
 from launcher.app import Preheat
 from launcher.app.tasks.bench import Bench
-from launcher.app.telemetry.timeline import Timeline, Transition
+from launcher.app.telemetry.hindsight import Explanation, Remedy
+from launcher.app.telemetry.timeline import Scope, Timeline
 from launcher.common.errors import PreheatError
 from launcher.common.files import replacing
 from launcher.common.phases import PHASE_LABELS, PHASE_MEANINGS, REQUEST_PHASES
-from launcher.common.units import seconds_text, speed_text
-from launcher.forecast.latency import RequestRecord
+from launcher.common.units import seconds_text
+from launcher.forecast.replay import Alternative
 from launcher.ui.background import Background
-from launcher.ui.parts.cells import phases_text
+from launcher.ui.latency.overview import Overview
+from launcher.ui.latency.rows import COLUMNS, ending, rows_of
 from launcher.ui.widgets.bars import Legend
-from launcher.ui.widgets.basics import Choice, Label, button, card, column, row
+from launcher.ui.widgets.basics import (
+    Choice,
+    Label,
+    button,
+    card,
+    column,
+    row,
+    scrolling,
+    side_by_side,
+)
 from launcher.ui.widgets.callout import Callout
-from launcher.ui.widgets.table import Cell, Row, Table
+from launcher.ui.widgets.switch import Switch
+from launcher.ui.widgets.table import Row, Table
 
 if TYPE_CHECKING:
     from launcher.ui.latency.charts import LatencyCharts
 
-_REDRAW_MILLISECONDS = 200
-_COLUMNS = {"#": "88", "Time": "88:88:88", "What": None, "First token": "888 ms", "Tokens/s": "888"}
-_STARTS = {"first": "First after a load", "hidden": "Hidden cold start", "steady": ""}
+_REDRAW_MILLISECONDS = 400
+_DAY = 86_400
+_PERIODS = {"Last 24 hours": _DAY, "Last 7 days": 7 * _DAY, "All time": None}
+_WIDE = 1150  # from here on the list stands beside the charts
 
 
-class _Key(NamedTuple):
-    at: float
-    is_request: bool
-
-
-def _clock(at: float) -> Cell:
-    moment = time.localtime(at)
-    today = moment[:3] == time.localtime()[:3]
-    return Cell(
-        time.strftime("%H:%M:%S" if today else "%d %b", moment),
-        hint=time.strftime("%Y-%m-%d %H:%M:%S", moment),
-    )
-
-
-def _request_row(number: int, record: RequestRecord) -> Row:
-    ending = "" if record.outcome in ("stop", "length") else record.outcome.replace("-", " ")
-    note = record.cause.sentence if record.cause else _STARTS[record.start]
-    what = Cell(
-        f"{record.client} → {record.model}", " · ".join(filter(None, (ending.capitalize(), note)))
-    )
-    wait = Cell(
-        "none" if record.ttft is None else seconds_text(record.ttft),
-        hint=phases_text(record.phases),
-    )
-    speed = Cell(speed_text(record.tokens_per_second) if record.tokens_per_second else "")
-    return Row(_Key(record.at, True), (Cell(str(number)), _clock(record.at), what, wait, speed))
-
-
-def _transition_row(change: Transition) -> Row:
-    what = Cell(f"{change.kind.capitalize()}ed {change.model}", f"Because {change.reason}")
-    return Row(_Key(change.at, False), (Cell(), _clock(change.at), what, Cell(), Cell()))
+class _Found(NamedTuple):
+    timeline: Timeline
+    rows: list[Row]
+    alternatives: list[Alternative]
 
 
 class LatencyTab(QWidget):
@@ -72,51 +59,61 @@ class LatencyTab(QWidget):
         self._app = app
         self._background = background
         self._shown: Timeline | None = None
-        self._picked: _Key | None = None
+        self._picked: int | None = None
+        self._latest_slow: int | None = None
+        self._said: object = None  # so that a refresh does not replace a button under the mouse
         self._stop: threading.Event | None = None
         self.charts: LatencyCharts | None = None
-        self.sentence = Label(scale=1.15, wrap=True)
+        self.overview, self.why = Overview(app), Callout()
+        self.sentence = Label(wrap=True)
         self._legend, self._canvas = Legend(REQUEST_PHASES), column()
         self._card = card(self.sentence, self._legend, self._canvas, spacing=4, grow=self._canvas)
-        self.why = Callout()
-        self.table = Table("Requests, loads and unloads", _COLUMNS)
-        self._views = QStackedWidget()
-        self._views.addWidget(self._card)
-        self._views.addWidget(self.table)
-        self.listed: QPushButton = button(
-            "List",
-            lambda: self._views.setCurrentIndex(self.listed.isChecked()),
-            hint="Every request, load and unload, with its client and its reason.",
-        )
-        self.listed.setCheckable(True)
+        self.table = Table("Requests, loads and unloads", COLUMNS, expendable=(4, 1))
+        self.table.setMinimumHeight(240)
         self.table.picked.connect(self._pick)
-        self._scope = Choice(
-            "Requests to show", [("All models", False), ("This model", True)], self.refresh
+        self._model, self._client = (
+            Choice(name, [(f"All {name.lower()}s", None)], self.refresh)
+            for name in ("Model", "Client")
         )
+        self._period = Choice("Period", _PERIODS.items(), self.refresh)
+        self._only_slow = Switch("Only slow", self.refresh, "In the chart and the list.")
         self.bench = button(
             "Run benchmark",
             self._toggle_bench,
-            hint=(
-                "Reloads this model cold, cached and without warm-up, "
-                "then measures its steady state."
-            ),
+            hint="Reloads this model cold, cached and without warm-up, then times the warm state.",
         )
         self._progress = Label(muted=True, wrap=True)
         self._save = button("Save chart…", self._save_chart)
-        tools = row(
-            self.bench,
-            self._progress,
-            self.listed,
-            self._scope,
-            button("Export CSV…", self._export),
-            self._save,
-            grow=self._progress,
-        )
-        self.setLayout(column(self._views, self.why, tools, grow=self._views))
+        self._arrange()
         self._soon = QTimer(self, singleShot=True, interval=_REDRAW_MILLISECONDS)
-        self._soon.timeout.connect(self.refresh)
-        for signal in (app.telemetry.recorded, app.telemetry.transitioned, app.settings.changed):
+        self._soon.timeout.connect(self._refresh_when_free)
+        told = app.telemetry
+        for signal in (told.recorded, told.refused, told.transitioned, app.settings.changed):
             background.relay(signal, self._refresh_soon)
+
+    def _arrange(self) -> None:
+        for choice in (self._model, self._client):  # a long name must not widen the window
+            choice.setSizeAdjustPolicy(
+                choice.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+            )
+            choice.setMinimumContentsLength(8)
+            choice.setMaximumWidth(320)
+        filters = row(self._model, self._client, self._period, self._only_slow, None)
+        filters.setStretch(0, 30)
+        filters.setStretch(1, 20)
+        export = button("Export CSV…", self._export)
+        tools = row(self.bench, self._progress, export, self._save, grow=self._progress)
+        self._panes = column(self._card, self.table, spacing=10)
+        self._panes.setStretch(0, 3)
+        self._panes.setStretch(1, 2)
+        page = scrolling(
+            column(card(self.overview), self._panes, spacing=10, grow=self._panes), "Latency"
+        )
+        self.setLayout(column(filters, page, self.why, tools, grow=page))
+        self._card.hide()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        side_by_side(self._panes, self.width() >= _WIDE)
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()
@@ -129,72 +126,99 @@ class LatencyTab(QWidget):
         if self.isVisible() and not self._soon.isActive():
             self._soon.start()
 
-    def refresh(self, *_: object) -> None:
-        chosen, only_chosen = self._app.chosen, bool(self._scope.value)
+    def _refresh_when_free(self) -> None:
+        """Only a lane's newest result is shown, so a stream of requests could starve it."""
+        if self._background.is_busy("latency"):
+            self._soon.start()
+        else:
+            self.refresh()
 
-        def work() -> Timeline:
+    def refresh(self, *_: object) -> None:
+        app, span = self._app, _PERIODS[self._period.currentText()]
+        model, client = (c.currentText() if c.value else None for c in (self._model, self._client))
+        scope = Scope(
+            model, client, time.time() - span if span else 0.0, self._only_slow.isChecked()
+        )
+        chosen = app.chosen.name if app.chosen else None
+
+        def work() -> _Found:
             importlib.import_module("launcher.ui.latency.charts")
-            return self._app.telemetry.timeline(chosen.name if chosen else None, only_chosen)
+            timeline = app.telemetry.timeline(scope, chosen)
+            others = app.hindsight.alternatives(scope.since) if timeline.waits.requests else []
+            return _Found(timeline, rows_of(timeline), others)
 
         if self.charts is None:
-            self.sentence.setText("Loading the charts…")
+            self.overview.headline.setText("Loading the charts…")
         self._background.run("latency", work, self._display)
 
-    def _display(self, shown: Timeline) -> None:
+    def _display(self, found: _Found) -> None:
         if self.charts is None:
             from launcher.ui.latency.charts import LatencyCharts
 
             self.charts = LatencyCharts()
-            self.charts.picked.connect(self._pick_place)
+            self.charts.picked.connect(self._pick)
             self._canvas.addWidget(self.charts)
-            self.refresh()  # filling them in the same go would hold the window up
+            # Filling them in the same go would hold the window up.
+            QTimer.singleShot(5, self, partial(self._display, found))
             return
-        self._shown = shown
-        chosen = self._app.chosen
-        prefix = "" if chosen and shown.subject == chosen.name else f"{shown.subject}: "
-        empty = "No requests yet. Ask something in Try it, or run the benchmark."
-        self.sentence.setText(prefix + shown.summary.sentence if shown.requests else empty)
+        self._shown = shown = found.timeline
+        for choice, names in ((self._model, shown.models), (self._client, shown.clients)):
+            wanted = choice.value
+            if not choice.view().isVisible():
+                choice.offer([(choice.itemText(0), None), *((name, name) for name in names)])
+                choice.select(wanted)
+        self.overview.display(shown, found.alternatives)
+        self.sentence.setText(f"{shown.subject}: {shown.summary.sentence}" if shown.subject else "")
         self.charts.display(shown.requests, shown.summary)
+        self._card.setVisible(bool(shown.requests))
         self._save.setEnabled(bool(shown.requests))
         first = shown.summary.first
-        drawn = [
-            *(record.phases for record in shown.requests),
-            *((first.paid_ahead, first.forecast) if first else ()),
-        ]
+        drawn = [record.phases for _, record in shown.requests]
+        drawn += [first.paid_ahead, first.forecast] if first else []
+        used = (phase for phase in REQUEST_PHASES if any(one.get(phase) for one in drawn))
         self._legend.display(
-            {
-                p: (PHASE_LABELS[p], PHASE_MEANINGS[p])
-                for p in REQUEST_PHASES
-                if any(d.get(p) for d in drawn)
-            }
+            {phase: (PHASE_LABELS[phase], PHASE_MEANINGS[phase]) for phase in used}
         )
-        rows = [_request_row(number, record) for number, record in enumerate(shown.requests, 1)]
-        rows += [_transition_row(change) for change in shown.transitions]
-        self.table.display(sorted(rows, key=lambda entry: entry.key, reverse=True), self._picked)
+        slow = max((number for number, record in shown.requests if record.cause), default=None)
+        if slow != self._latest_slow or self._picked not in dict(shown.requests):
+            self._latest_slow = self._picked = slow
+        self.table.display(found.rows, self._picked)
         self._explain()
 
-    def _pick(self, key: _Key) -> None:
-        self._picked = _Key(*key)
-        self._explain()
-
-    def _pick_place(self, place: int) -> None:
-        if self._shown and 0 <= place < len(self._shown.requests):
-            self._pick(_Key(self._shown.requests[place].at, True))
-            self.table.display(self.table.rows, self._picked)
+    def _pick(self, key: object) -> None:
+        if isinstance(key, int):
+            self._picked = key
+            self.table.display(self.table.rows, key)
+            self._explain()
 
     def _explain(self) -> None:
-        """The request that the user picked if it was slow, or else the latest that was."""
-        slow = [
-            (n, r) for n, r in enumerate(self._shown.requests if self._shown else (), 1) if r.cause
-        ]
-        picked = [(n, r) for n, r in slow if _Key(r.at, True) == self._picked]
-        for number, record in (picked or slow)[-1:]:
-            assert record.cause
-            self.why.display(
-                f"Why request {number} was slow: {record.cause.sentence} {record.cause.fix}"
-            )
+        """The request that the user picked, until a later one is slow."""
+        number = self._picked
+        record = dict(self._shown.requests).get(number or 0) if self._shown else None
+        if self.charts:
+            self.charts.highlight(number)
+        if record is None or record.cause is None:
+            self._background.run("explain", lambda: None)
+            words = f"Request {number}: {ending(record) or 'not slow'}." if record else ""
+            self.why.display(words, "muted")
             return
-        self.why.display("")
+
+        def show(why: Explanation) -> None:
+            words = f"Why request {number}, to {record.model}, was slow: {why.text}"
+            if (
+                self._said != (said := (words, [remedy.label for remedy in why.remedies]))
+                or self.why.label.text() != words
+            ):
+                self._said = said
+                self.why.display(
+                    words, "warn", [(r.label, partial(self._take, r)) for r in why.remedies]
+                )
+
+        self._background.run("explain", lambda: self._app.hindsight.explain(record), show)
+
+    def _take(self, remedy: Remedy) -> None:
+        remedy.take()
+        self._explain()
 
     def _toggle_bench(self) -> None:
         model = self._app.chosen

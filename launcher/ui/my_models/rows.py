@@ -36,20 +36,25 @@ def _row(model: Model, outlook: Outlook | None, longest: float) -> Row:
     about = [parameters_text(facts.parameters), facts.quantization or UNKNOWN]
     about += [", ".join(outlook.abilities)] if outlook and outlook.abilities else []
     about += [model.source, *([outlook.drive] if outlook else [])]
-    below = model.problem or " · ".join(about)
+    caveats = model.preset.caveats
+    grave = [caveat.text for caveat in caveats if caveat.grave]
+    about += [f"also {', '.join(model.aliases)}"] if model.aliases else []
+    about += [caveat.text for caveat in caveats if not caveat.grave]
+    below = model.problem or " · ".join([*grave, *about])
     name = Cell(
         model.name,
         below,
         hint=f"{model.name}\n{below}\n{model.path}",
         order=model.name.casefold(),
         strong=True,
+        alarm=bool(grave),
     )
     size = Cell(size_text(model.size_bytes), order=model.size_bytes)
     if model.problem:
-        return Row(model.path, (name, size, Cell(), problem_cell(model.problem)))
+        return Row(model.key, (name, size, Cell(), problem_cell(model.problem)))
     if not outlook:
-        return Row(model.path, (name, size, Cell("…"), _CHECKING))
-    return Row(model.path, (name, size, load_cell(outlook.phases, longest), outlook.fit))
+        return Row(model.key, (name, size, Cell("…"), _CHECKING))
+    return Row(model.key, (name, size, load_cell(outlook.phases, longest), outlook.fit))
 
 
 def marked(row: Row, status: Status) -> Row:
@@ -65,10 +70,10 @@ def marked(row: Row, status: Status) -> Row:
 class ModelRows:
     def __init__(self, app: Preheat) -> None:
         self._app = app
-        self._outlooks: dict[str, Outlook] = {}  # by the model's identity
+        self._outlooks: dict[tuple[str, str], Outlook] = {}  # by the model's key and identity
 
     def rows(self, models: Sequence[Model]) -> list[Row]:
-        outlooks = [self._outlooks.get(model.identity) for model in models]
+        outlooks = [self._outlooks.get((model.key, model.identity)) for model in models]
         longest = max(
             (sum(outlook.phases.values()) for outlook in outlooks if outlook), default=1.0
         )
@@ -86,7 +91,7 @@ class ModelRows:
         estimate = basis.estimate(tuning)
         settled = not estimate.rough or basis.failure is not None
         abilities = self._app.abilities.of(model, ask=ask and not basis.failure)
-        self._outlooks[model.identity] = Outlook(
+        self._outlooks[model.key, model.identity] = Outlook(
             estimate.drive.label,
             estimate.load.phases,
             fit_cell(estimate) if settled else _CHECKING,

@@ -1,5 +1,7 @@
 """The list of models on this machine."""
 
+from typing import TYPE_CHECKING
+
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QWidget
@@ -8,11 +10,16 @@ from launcher.app import Preheat
 from launcher.common.units import counted
 from launcher.storage.settings import Settings
 from launcher.ui.background import Background
+from launcher.ui.my_models.actions import ModelActions
 from launcher.ui.my_models.rows import ModelRows, marked
 from launcher.ui.parts.crowd import on_change_of_crowd
-from launcher.ui.widgets.basics import Label, button, column, field, row
+from launcher.ui.parts.mover import Mover
+from launcher.ui.widgets.basics import Label, button, column, field, quiet_button, row
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.table import Row, Table
+
+if TYPE_CHECKING:
+    from launcher.app.library.shelf import Holdings
 
 _RESCAN_MILLISECONDS = 4000
 _SHOWN_NOTICES = 3
@@ -20,7 +27,7 @@ _COLUMNS = {"Model": None, "Size": "888.8 GiB", "Cold load": "8 min 88 s ", "Fit
 
 
 class MyModels(QWidget):
-    def __init__(self, app: Preheat, background: Background) -> None:
+    def __init__(self, app: Preheat, background: Background, mover: Mover) -> None:
         super().__init__()
         self._app = app
         self._background = background
@@ -28,8 +35,10 @@ class MyModels(QWidget):
         self._rows: list[Row] = self._forecasts.rows(app.library.listing.models)
         self.filter = field("Filter models", "Filter by name, quantization, source, fit…")
         self.filter.textChanged.connect(self._display)
-        self.table = Table("My models", _COLUMNS, sortable=True)
-        self.table.picked.connect(lambda path: app.settings.update(chosen=path))
+        self.table = Table("My models", _COLUMNS, sortable=True, expendable=(1, 2, 3))
+        self._actions = ModelActions(app, background, mover, self.table)
+        self._drives = ""
+        self.table.picked.connect(lambda key: app.settings.update(chosen=key))
         self._notices = Callout()
         self._summary = Label(muted=True, wrap=True)
         add = button(
@@ -37,8 +46,10 @@ class MyModels(QWidget):
             self._ask_for_folder,
             hint="You can also drop folders or GGUF files on the window.",
         )
+        details = quiet_button("Details…", self._actions.show_details, "A right click has more.")
+        foot = row(self._summary, details, grow=self._summary)
         self.setLayout(
-            column(row(self.filter, add), self.table, self._notices, self._summary, grow=self.table)
+            column(row(self.filter, add), self.table, self._notices, foot, grow=self.table)
         )
         self._timer = QTimer(self, interval=_RESCAN_MILLISECONDS)
         self._timer.timeout.connect(self._poll)
@@ -60,13 +71,14 @@ class MyModels(QWidget):
 
     def _poll(self) -> None:
         if not (self._background.is_busy("scan") or self._app.residents.snapshot.is_working):
-            self.rescan()
+            self._background.run("scan", self._app.library.current)
 
     def rescan(self) -> None:
         self._background.run("scan", self._app.library.rescan)
 
     def refresh(self, *_: object) -> None:
         if self.isVisible():
+            self._background.run("drives", lambda: self._app.shelf.by_drive(), self._show_drives)  # noqa: PLW0108
             publish = self._background.on_gui(self._receive)
             self._background.run(
                 "rows",
@@ -93,6 +105,10 @@ class MyModels(QWidget):
         if folder := QFileDialog.getExistingDirectory(self, "Add a folder of models"):
             self._background.run("add-folder", lambda: self._app.library.add_folder(folder))
 
+    def _show_drives(self, drives: "list[Holdings]") -> None:
+        self._drives = "".join(f" · {drive.sentence}" for drive in drives)
+        self._display()
+
     def _receive(self, rows: list[Row]) -> None:
         self._rows = rows
         self._display()
@@ -105,10 +121,11 @@ class MyModels(QWidget):
             return all(word in text for word in words)
 
         present = self._app.residents.snapshot.present
-        rows = [marked(r, present[r.key]) if r.key in present else r for r in self._rows]
+        warm = {m.key: present[m.path] for m in library.listing.models if m.path in present}
+        rows = [marked(r, warm[r.key]) if r.key in warm else r for r in self._rows]
         shown = list(filter(matches, rows)) if words else rows
         chosen = self._app.chosen
-        self.table.display(shown, chosen.path if chosen else None)
+        self.table.display(shown, chosen.key if chosen else None)
         notices = library.listing.notices
         more = (
             [f"…and {len(notices) - _SHOWN_NOTICES} more. “preheat list” shows them all."]
@@ -128,5 +145,5 @@ class MyModels(QWidget):
                 f"{counted(len(self._rows), 'model')}{'' if shown else '. Try fewer words.'}"
             )
         else:
-            summary = counted(len(shown), "model")
+            summary = counted(len(shown), "model") + self._drives
         self._summary.setText(summary)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from launcher.common.phases import PHASE_LABELS
-from launcher.common.units import seconds_text
+from launcher.common.units import about_text, seconds_text
 from launcher.forecast import wording
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.fit import VERDICTS, Verdict
@@ -20,18 +20,17 @@ VERDICT_TONES: dict[Verdict, Tone] = {
 }
 
 
-def phases_text(phases: Mapping[str, float]) -> str:
+def phases_text(phases: Mapping[str, float], *, measured: bool = False) -> str:
+    words = seconds_text if measured else about_text
     return "\n".join(
-        f"{PHASE_LABELS[phase]}: {seconds_text(seconds)}"
-        for phase, seconds in phases.items()
-        if seconds
+        f"{PHASE_LABELS[phase]}: {words(seconds)}" for phase, seconds in phases.items() if seconds
     )
 
 
 def load_cell(phases: Mapping[str, float], longest: float) -> Cell:
     total = sum(phases.values())
     shares = {phase: seconds / longest for phase, seconds in phases.items()}
-    return Cell(seconds_text(total), bar=shares, hint=phases_text(phases), order=total)
+    return Cell(about_text(total), bar=shares, hint=phases_text(phases), order=total)
 
 
 def problem_cell(problem: str) -> Cell:

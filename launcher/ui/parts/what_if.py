@@ -29,8 +29,6 @@ class WhatIfControls(QWidget):
             self._set_card,
             "What if: a card by its size, or by its name. Type the start of a name to find it.",
         )
-        gpu.setStyleSheet("combobox-popup: 0")  # it scrolls, and does not fill the screen
-        gpu.setMaxVisibleItems(20)
         self._choices = [
             self._choice("disk", "What if: drive", [("My drive", None), *drives]),
             gpu,

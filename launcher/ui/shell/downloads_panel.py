@@ -3,9 +3,10 @@
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from launcher.app import Preheat
-from launcher.app.library.downloads import Order, Transfer
-from launcher.common.units import rate_text, seconds_text, size_text
+from launcher.app.library.downloads import Transfer
+from launcher.common.units import about_text, rate_text, size_text
 from launcher.models.names import stem
+from launcher.storage.downloads import Order
 from launcher.ui.background import Background
 from launcher.ui.widgets.basics import ElidedLabel, Label, button, card, column, row
 
@@ -19,7 +20,7 @@ def _status(transfer: Transfer) -> str:
     if transfer.rate and transfer.activity == "downloading":
         words += [
             rate_text(transfer.rate),
-            f"{seconds_text(max(1.0, transfer.seconds_left or 0))} left",
+            f"{about_text(max(1.0, transfer.seconds_left or 0))} left",
         ]
     return " · ".join(words)
 

@@ -2,18 +2,18 @@
 
 import re
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QApplication, QFrame
+from PySide6.QtWidgets import QFrame
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
-from launcher.common.units import size_text
+from launcher.common.units import counted, size_text
 from launcher.hardware.types import Gpu
 from launcher.server.service import Server, listens_alike
 from launcher.storage.settings import Settings
 from launcher.ui.background import Background
-from launcher.ui.widgets.basics import ElidedLabel, Label, button, row
+from launcher.ui.widgets.basics import ElidedLabel, Label, button, quiet_button, row
 from launcher.ui.widgets.switch import Switch
 
 _POLL_MILLISECONDS = 5000
@@ -28,6 +28,10 @@ def _glance(gpu: Gpu) -> str:
 
 
 class Footer(QFrame):
+    connect_wanted = Signal()
+    notices_wanted = Signal()
+    endpoint_changed = Signal()
+
     def __init__(self, app: Preheat, background: Background, server: Server) -> None:
         super().__init__()
         self.setObjectName("bottom")
@@ -41,20 +45,15 @@ class Footer(QFrame):
             "Lets chat apps and editors use your models, as they would Ollama or OpenAI.",
         )
         self.serve.setChecked(app.settings.now.serve)
-        self._copies = [
-            button(
-                "Copy for Ollama",
-                lambda: self._copy(""),
-                hint="For apps that ask for an Ollama address.",
-            ),
-            button(
-                "Copy for OpenAI",
-                lambda: self._copy("/v1"),
-                hint="For apps that ask for an OpenAI base URL. It ends in /v1.",
-            ),
-        ]
+        self.notices = quiet_button(
+            "", self.notices_wanted.emit, "Shows the warnings that have faded again."
+        )
+        self.notices.hide()
+        connect = button(
+            "Connect…", self.connect_wanted.emit, hint="The settings for your chat app or editor."
+        )
         self.setLayout(
-            row(self.machine, self.serve, self.address, *self._copies, grow=self.machine)
+            row(self.machine, self.notices, self.serve, self.address, connect, grow=self.machine)
         )
         self.setContentsMargins(16, 5, 16, 5)
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
@@ -107,14 +106,10 @@ class Footer(QFrame):
         url = self._server.url
         self.serve.setChecked(self._app.settings.now.serve and not error)
         self.address.setText((url or "").removeprefix("http://"))
-        for copy in self._copies:
-            copy.setEnabled(url is not None)
+        self.endpoint_changed.emit()
         if error:
             self._background.failed.emit(f"The endpoint is off. {error.message}")
 
-    def _copy(self, path: str) -> None:
-        if url := self._server.url:
-            QApplication.clipboard().setText(url + path)
-            self._background.said.emit(
-                f"Copied {url}{path}. Paste it where your app asks for the address."
-            )
+    def count_notices(self, count: int) -> None:
+        self.notices.setText(counted(count, "earlier notice"))
+        self.notices.setVisible(count > 0)

@@ -9,7 +9,7 @@ from launcher.ui.widgets.callout import Callout
 
 class GpuOffer(Callout):
     def __init__(self, app: Preheat, background: Background, installer: EngineInstaller) -> None:
-        super().__init__()
+        super().__init__(floats=True)
         self._app = app
         self._background = background
         self._installer = installer
@@ -43,7 +43,6 @@ class GpuOffer(Callout):
                 "an engine for it, and tests it first.",
                 "muted",
                 [("Use my GPU", self._installer.take), ("No thanks", self._decline)],
-                beside=True,
             )
         else:
             self.display("")

@@ -9,9 +9,9 @@ from PySide6.QtWidgets import QComboBox, QProgressBar, QWidget
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_duration
-from launcher.common.units import duration_text
+from launcher.common.units import IDLE_PRESETS, duration_text
 from launcher.forecast.wording import unload_sentence
-from launcher.models.model import Model
+from launcher.models.model import Model, split_key
 from launcher.ui.background import Background
 from launcher.ui.shell.state_words import describe_state
 from launcher.ui.theme import Tone
@@ -20,7 +20,6 @@ from launcher.ui.widgets.switch import Switch
 from launcher.ui.widgets.table import paint_badge
 
 CLIENT = "Preheat's window"
-_IDLE_PRESETS = ("30 s", "1 min", "5 min", "15 min", "1 h", "never")
 _LOADING_TICK, _COUNTDOWN_TICK = 100, 500  # milliseconds
 
 
@@ -64,7 +63,7 @@ class Header(QWidget):
         self.keep_warm.setShortcut("Ctrl+K")
         self.idle = Choice(
             "Unload when idle for",
-            ((text, text) for text in _IDLE_PRESETS),
+            ((text, text) for text in IDLE_PRESETS),
             self._set_idle,
             "Pick a time or type one, such as 90 s or 1.5 h.",
         )
@@ -106,6 +105,8 @@ class Header(QWidget):
         self._timer.stop()
 
     def _set_idle(self, text: str) -> None:
+        if text == self._app.settings.now.idle:
+            return
         try:
             seconds = parse_duration(text)
             self._app.settings.update(
@@ -123,7 +124,7 @@ class Header(QWidget):
     def _model(self) -> Model | None:
         """A kept model whose file is away is still shown, so that it can be let go."""
         app = self._app
-        status = app.residents.snapshot.of(app.settings.now.chosen)
+        status = app.residents.snapshot.of(split_key(app.settings.now.chosen or "")[0])
         away = status.kept and status.target and not app.model_at(status.target.path)
         return status.target.model if away and status.target else app.chosen
 

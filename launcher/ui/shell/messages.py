@@ -1,10 +1,11 @@
-"""The strip under the header, for notices, errors and confirmations."""
+"""Notices, errors and confirmations."""
 
 from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QPropertyAnimation, QTimer, Signal
+from PySide6.QtWidgets import QGraphicsOpacityEffect
 
 from launcher.app import Preheat
 from launcher.common.errors import ContextError
@@ -17,47 +18,83 @@ from launcher.ui.shell.header import CLIENT
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.callout import Actions, Callout
 
-_CONFIRMATION_MILLISECONDS = 5000
-_PER_CHARACTER_MILLISECONDS = 60
+_LEAST_MILLISECONDS = {"good": 4000, "warn": 12_000, "bad": 12_000}
+_PER_CHARACTER_MILLISECONDS = 70
+_FADE_MILLISECONDS = 400
 
 
 class Messages(Callout):
-    """Shows the newest. Dismissing it uncovers any warning or error that is still unread."""
+    """Shows the newest, and then any that it covered. One fades when there has been time to read
+    it, unless it offers something. Warnings and errors that faded can be recalled."""
+
+    faded = Signal(int)  # how many there are to recall
 
     def __init__(self, app: Preheat, background: Background) -> None:
-        super().__init__()
+        super().__init__(floats=True)
         self._app = app
         self._unread: dict[str, tuple[Tone, Actions]] = dict.fromkeys(app.notices.all, ("warn", ()))
+        self._faded: dict[str, tuple[Tone, Actions]] = {}
         self._failures: set[str] = set()
         self._context_notes: set[tuple[int, str]] = set()  # each is made once for a worker
-        self._expiry = QTimer(self, singleShot=True)
-        self._expiry.timeout.connect(self.show_next)
+        self.expiry = QTimer(self, singleShot=True)
+        self.expiry.timeout.connect(self._expire)
+        self._opacity = QGraphicsOpacityEffect(self)
+        self.setGraphicsEffect(self._opacity)
+        self._fade = QPropertyAnimation(self._opacity, b"opacity", self)
+        self._fade.setDuration(_FADE_MILLISECONDS)
+        self._fade.setStartValue(1.0)
+        self._fade.setEndValue(0.0)
+        self._fade.finished.connect(self._gone)
         background.relay(app.notices.added, partial(self.add, tone="warn"))
         background.relay(app.residents.changed, self._status_changed)
         background.relay(app.telemetry.recorded, self._answered)
         background.failed.connect(self.add)
-        background.said.connect(self._confirm)
+        background.said.connect(partial(self.add, tone="good"))
 
     def add(self, text: str, tone: Tone = "bad", actions: Actions = ()) -> None:
-        self._unread.pop(text, None)
+        self._unread = {
+            t: said for t, said in self._unread.items() if t != text and said[0] != "good"
+        }
         self._unread[text] = (tone, actions)
         self.show_next()
 
     def show_next(self) -> None:
-        self._expiry.stop()
+        self.expiry.stop()
+        self._fade.stop()
+        self._opacity.setEnabled(False)  # it would blur the text
+        self.faded.emit(len(self._faded))
         if not self._unread:
             self.display("")
             return
         text, (tone, actions) = next(reversed(self._unread.items()))
-        self.display(text, tone, [*actions, ("Dismiss", partial(self._dismiss, text))], beside=True)
+        dismiss = [] if tone == "good" else [("Dismiss", partial(self._dismiss, text))]
+        self.display(text, tone, [*actions, *dismiss], beside=not actions)
+        if not actions:
+            reading = len(text) * _PER_CHARACTER_MILLISECONDS
+            self.expiry.start(max(_LEAST_MILLISECONDS[tone], reading))
+
+    def recall(self) -> None:
+        self._unread, self._faded = self._unread | self._faded, {}
+        self.show_next()
+
+    def _expire(self) -> None:
+        unseen = not self.isVisible() or self.window().isMinimized()
+        if unseen or self.underMouse():
+            self.expiry.start()
+        else:
+            self._opacity.setEnabled(True)
+            self._fade.start()
+
+    def _gone(self) -> None:
+        text, said = self._unread.popitem()
+        if said[0] != "good":
+            self._faded[text] = said
+        self.show_next()
 
     def _dismiss(self, text: str) -> None:
         self._unread.pop(text, None)
+        self._faded.pop(text, None)
         self.show_next()
-
-    def _confirm(self, text: str) -> None:
-        self.display(text, "good", [("Dismiss", self.show_next)], beside=True)
-        self._expiry.start(max(_CONFIRMATION_MILLISECONDS, len(text) * _PER_CHARACTER_MILLISECONDS))
 
     def _status_changed(self, snapshot: Snapshot) -> None:
         failures = set()

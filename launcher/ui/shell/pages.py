@@ -9,8 +9,10 @@ from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
 from launcher.common.turns import right_of_way
+from launcher.models.model import Model
 from launcher.ui.background import Background
 from launcher.ui.parts.engine_installer import EngineInstaller
+from launcher.ui.parts.mover import Mover
 from launcher.ui.widgets.basics import column
 
 _BREATH_MILLISECONDS = 4
@@ -81,12 +83,14 @@ def make_pages(
     app: Preheat,
     background: Background,
     add_comparison: Callable[[QWidget], None],
+    show_model: Callable[[Model], None],
     installer: EngineInstaller,
+    mover: Mover,
 ) -> dict[str, Page]:
     def forecast() -> QWidget:
         from launcher.ui.forecast.tab import ForecastTab
 
-        tab = ForecastTab(app, background)
+        tab = ForecastTab(app, background, mover)
         tab.engine_wanted.connect(installer.take)
         return tab
 
@@ -109,6 +113,7 @@ def make_pages(
         from launcher.ui.get_models.tab import GetModels
 
         tab = GetModels(app, background)
+        tab.pane.model_wanted.connect(show_model)
         add_comparison(tab.pane)
         return tab
 

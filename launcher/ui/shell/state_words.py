@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from launcher.app import Preheat
 from launcher.common.phases import PHASE_MEANINGS
-from launcher.common.units import countdown_text, counted, seconds_text, size_text
+from launcher.common.units import about_text, countdown_text, counted, seconds_text, size_text
 from launcher.forecast.wording import listed
 from launcher.models.model import Model
 from launcher.residency.status import LoadProgress, Resident, Status
@@ -24,7 +24,7 @@ def _loading(progress: LoadProgress) -> StateWords:
     eta = (
         ""
         if left is None
-        else f" · about {seconds_text(left)} left"
+        else f" · about {about_text(max(0.1, left))} left"
         if left >= 1
         else " · almost ready"
     )

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QSizePolicy,
 
 from launcher.app import Preheat
 from launcher.common.units import size_text
-from launcher.models.model import Model
+from launcher.models.model import Model, split_key
 from launcher.residency.status import Resident
 from launcher.ui.background import Background
 from launcher.ui.shell.state_words import StateWords, describe_state
@@ -118,6 +118,7 @@ class _Chips(QWidget):
 
 class TopBar(QFrame):
     settings_wanted = Signal()
+    list_toggled = Signal()
     picked = Signal(object)  # a model
 
     def __init__(self, app: Preheat, background: Background) -> None:
@@ -131,7 +132,9 @@ class TopBar(QFrame):
         self._memory = panel(column(None, self._figure, self._gauge, None, spacing=0))
         settings = button("Settings", self.settings_wanted.emit)
         name = Label("Preheat", scale=1.3)
-        self.setLayout(row(name, self._chips, self._memory, settings, spacing=16, grow=self._chips))
+        self.list_button = button("Hide list", self.list_toggled.emit, hint="Ctrl+B")
+        buttons = row(self.list_button, settings)
+        self.setLayout(row(name, self._chips, self._memory, buttons, spacing=16, grow=self._chips))
         self.setContentsMargins(16, 6, 16, 6)
         self._timer = QTimer(self, interval=_TICK_MILLISECONDS)
         self._timer.timeout.connect(self.refresh)
@@ -151,7 +154,7 @@ class TopBar(QFrame):
         present = [(s.target.model, s) for s in snapshot.present.values() if s.target]
         present.sort(key=lambda entry: entry[0].name.casefold())
         self._chips.show_first(len(present))
-        chosen = app.settings.now.chosen or (app.chosen and app.chosen.path)
+        chosen = split_key(app.settings.now.chosen or "")[0] or (app.chosen and app.chosen.path)
         for chip, (model, status) in zip(self._chips.chips, present, strict=False):
             chip.display(model, describe_state(app, model), status.resident, model.path == chosen)
         self._memory.setVisible(bool(snapshot.residents))

@@ -14,6 +14,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import (
     QApplication,
+    QDialog,
     QSplitter,
     QStackedWidget,
     QSystemTrayIcon,
@@ -30,8 +31,10 @@ from launcher.ui import theme
 from launcher.ui.background import Background
 from launcher.ui.my_models.tab import MyModels
 from launcher.ui.parts.engine_installer import EngineInstaller
+from launcher.ui.parts.mover import Mover
 from launcher.ui.shell import pages
 from launcher.ui.shell.downloads_panel import DownloadsPanel
+from launcher.ui.shell.floating import Floating
 from launcher.ui.shell.footer import Footer
 from launcher.ui.shell.gpu_offer import GpuOffer
 from launcher.ui.shell.header import Header
@@ -41,7 +44,9 @@ from launcher.ui.shell.tray import Tray
 from launcher.ui.shell.welcome import Welcome
 from launcher.ui.widgets.basics import column, panel
 
-_SIZE = (1240, 680)
+_SIZE, _SCREEN_SHARE = (1240, 680), 0.8  # whichever is larger
+_LIST_WIDTH = 480
+_SETTLE_MILLISECONDS = 500
 
 
 class Window(QWidget):
@@ -52,18 +57,22 @@ class Window(QWidget):
         self.app = app
         self.background = background = Background(self)
         self._started = False
-        self._settings_dialog: QWidget | None = None
+        self._dialog: QWidget | None = None
         self.tray: Tray | None = None
         self.setWindowTitle("Preheat")
         self.setAcceptDrops(True)
         self.server = Server(app)
         self.top_bar, self.header = TopBar(app, background), Header(app, background)
         self.footer = Footer(app, background, self.server)
-        self.messages, self.my_models = Messages(app, background), MyModels(app, background)
+        self.mover = Mover(app, background)
+        self.messages = Messages(app, background)
+        self.my_models = MyModels(app, background, self.mover)
         self.welcome = Welcome(app, background)
         installer = EngineInstaller(app, background)
         self.gpu_offer = GpuOffer(app, background, installer)
-        self.pages = pages.make_pages(app, background, self._add_comparison, installer)
+        self.pages = pages.make_pages(
+            app, background, self._add_comparison, self._show_model, installer, self.mover
+        )
         self._comparison: QWidget | None = None
         self._arrange()
         self._connect()
@@ -80,22 +89,39 @@ class Window(QWidget):
         self._views = panel(column(self.header, self.tabs, spacing=0, grow=self.tabs))
         self._right.addWidget(self._views)
         self.pages["Forecast"].cover_with(self.welcome)
-        splitter = QSplitter(childrenCollapsible=False, handleWidth=14)
-        splitter.addWidget(
-            panel(column(self.lists, DownloadsPanel(self.app, self.background), grow=self.lists))
-        )
+        self.splitter = splitter = QSplitter(childrenCollapsible=False, handleWidth=14)
+        downloads = DownloadsPanel(self.app, self.background)
+        self._left = panel(column(self.lists, downloads, grow=self.lists))
+        splitter.addWidget(self._left)
         splitter.addWidget(self._right)
-        splitter.setSizes([500, 700])
-        body = column(self.messages, self.gpu_offer, splitter, grow=splitter)
+        splitter.setStretchFactor(1, 1)
+        body = column(splitter)
         body.setContentsMargins(16, 8, 16, 10)
         self.setLayout(column(self.top_bar, body, self.footer, spacing=0, grow=body))
         room = self.screen().availableSize()
-        self.resize(min(_SIZE[0], room.width() - 20), min(_SIZE[1], room.height() - 40))
+        self.resize(
+            min(max(_SIZE[0], round(room.width() * _SCREEN_SHARE)), room.width() - 20),
+            min(max(_SIZE[1], round(room.height() * _SCREEN_SHARE)), room.height() - 40),
+        )
+        width = self.app.settings.now.list_width
+        splitter.setSizes([width or _LIST_WIDTH, self.width() - (width or _LIST_WIDTH)])
+        if width == 0:
+            self._show_list(False)
+        Floating(self, self.lists, self.tabs, self.gpu_offer, self.mover, self.messages)
         self.my_models.table.setFocus()
 
     def _connect(self) -> None:
         app, background = self.app, self.background
         self.top_bar.settings_wanted.connect(self.open_settings)
+        self.top_bar.list_toggled.connect(self._toggle_list)
+        self.footer.connect_wanted.connect(self.open_connect)
+        self.footer.notices_wanted.connect(self.messages.recall)
+        self.messages.faded.connect(self.footer.count_notices)
+        resting = QTimer(self, singleShot=True, interval=_SETTLE_MILLISECONDS)
+        resting.timeout.connect(self._remember_list)
+        self.splitter.splitterMoved.connect(lambda *_: resting.start())
+        for tabs in (self.lists, self.tabs):
+            tabs.tabBarClicked.connect(partial(self._tab_clicked, tabs))
         self.top_bar.picked.connect(self._show_model)
         self.welcome.browse_wanted.connect(partial(self.show_tab, "Get models"))
         # The button is about to go, and Qt would hand its focus to the endpoint's switch.
@@ -113,6 +139,7 @@ class Window(QWidget):
         actions = {
             **shortcuts,
             "Ctrl+F": self._find,
+            "Ctrl+B": self._toggle_list,
             "Ctrl+,": self.open_settings,
             "Ctrl+Q": partial(QApplication.exit, 0),
         }
@@ -166,6 +193,8 @@ class Window(QWidget):
 
     def show_tab(self, title: str) -> None:
         page = self.pages[title]
+        if self.lists.indexOf(page) >= 0:
+            self._show_list(True)
         self.lists.setCurrentIndex(max(0, self.lists.indexOf(page)))
         if self.tabs.indexOf(page) >= 0:
             self.tabs.setCurrentWidget(page)
@@ -174,10 +203,44 @@ class Window(QWidget):
     def open_settings(self) -> None:
         from launcher.ui.dialogs.settings import SettingsDialog  # start-up does without
 
-        if self._settings_dialog:
-            self._settings_dialog.deleteLater()
-        self._settings_dialog = dialog = SettingsDialog(self.app, self.background, self)
+        self._open(SettingsDialog(self.app, self.background, self))
+
+    def open_connect(self) -> None:
+        from launcher.ui.dialogs.connect import ConnectDialog
+
+        dialog = ConnectDialog(
+            self.app, self.background, self.server, self.footer.serve.click, self
+        )
+        self.footer.endpoint_changed.connect(dialog.refresh)
+        self._open(dialog)
+
+    def _open(self, dialog: QDialog) -> None:
+        if self._dialog:
+            self._dialog.deleteLater()
+        self._dialog = dialog
         dialog.open()
+
+    def _tab_clicked(self, tabs: QTabWidget, index: int) -> None:
+        """So that one can type at once. Arrow keys on the bar leave the focus there."""
+        if isinstance(page := tabs.widget(index), pages.Page):
+            QTimer.singleShot(0, page, page.take_focus)
+
+    def _toggle_list(self) -> None:
+        self._show_list(self._left.isHidden())
+
+    def _show_list(self, shown: bool) -> None:
+        if shown and self._left.isHidden():
+            self._left.show()
+            self.splitter.refresh()
+            self._remember_list()
+        elif not shown:
+            self.lists.setCurrentWidget(self.my_models)
+            self._left.hide()
+            self._remember_list()
+        self.top_bar.list_button.setText("Hide list" if shown else "Show list")
+
+    def _remember_list(self) -> None:
+        self.app.settings.update(list_width=0 if self._left.isHidden() else self._left.width())
 
     def open_model(self, text: str) -> None:
         """A listed name, or a file or folder to add to the list."""
@@ -188,7 +251,7 @@ class Window(QWidget):
                 library.add_folder(text)
                 return None
             model = library.resolve(text)
-            if model not in library.listing.models:
+            if not library.at(model.key):
                 library.add_folder(model.path)
             library.rescan()
             return model
@@ -211,6 +274,7 @@ class Window(QWidget):
                 self.open_model(url.toLocalFile())
 
     def _find(self) -> None:
+        self._show_list(True)
         self.lists.setCurrentWidget(self.my_models)
         self.my_models.filter.setFocus()
 

@@ -4,9 +4,10 @@ import html
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSize, Qt, QTimer
 from PySide6.QtGui import QFont, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import (
+    QApplication,
     QBoxLayout,
     QComboBox,
     QFrame,
@@ -14,15 +15,18 @@ from PySide6.QtWidgets import (
     QLabel,
     QLayout,
     QLineEdit,
+    QMessageBox,
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QStyledItemDelegate,
     QVBoxLayout,
     QWidget,
 )
 
 Item = QWidget | QLayout | None  # None is stretch
 B = TypeVar("B", bound=QBoxLayout)
+_COPIED_MILLISECONDS = 1500
 
 
 def tip(text: str) -> str:
@@ -88,6 +92,8 @@ class Choice(QComboBox):
         self.setToolTip(tip(hint))
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.setMaxVisibleItems(18)
+        self.setItemDelegate(QStyledItemDelegate(self))  # Qt's own for it ignores the style sheet
         self._values: list[object] = []
         self.offer(options)
         self.activated.connect(lambda index: chosen(self._values[index]))
@@ -124,6 +130,39 @@ def button(
     made.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
     made.clicked.connect(lambda: action())  # noqa: PLW0108 (drops the signal's argument)
     return made
+
+
+def quiet_button(text: str, action: Callable[[], object], hint: str = "") -> QPushButton:
+    made = button(text, action, hint=hint)
+    made.setObjectName("quiet")
+    made.setFont(scaled(made.font(), 0.92))
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # a click leaves the focus where one is typing
+    return made
+
+
+def copy_button(text: Callable[[], str], what: str, *, quiet: bool = True) -> QPushButton:
+    def copy() -> None:
+        QApplication.clipboard().setText(text())
+        made.setText("Copied")
+        QTimer.singleShot(_COPIED_MILLISECONDS, made, lambda: made.setText("Copy"))
+
+    made = quiet_button("Copy", copy) if quiet else button("Copy", copy)
+    made.setAccessibleName(f"Copy {what}")
+    made.setMinimumWidth(0 if quiet else made.fontMetrics().horizontalAdvance("Copied") + 30)
+    return made
+
+
+def confirm(
+    parent: QWidget, question: str, detail: str, verb: str, act: Callable[[], object]
+) -> None:
+    box = QMessageBox(parent)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.setWindowTitle(verb)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setText(f"{question}\n\n{detail}".strip())
+    box.setDefaultButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
+    box.addButton(verb, QMessageBox.ButtonRole.AcceptRole).clicked.connect(lambda: act())  # noqa: PLW0108
+    box.open()
 
 
 def field(
@@ -185,6 +224,12 @@ def scrolling(layout: QLayout, name: str) -> QScrollArea:
     area.setWidgetResizable(True)
     area.setWidget(panel(layout))
     return area
+
+
+def side_by_side(layout: QBoxLayout, wide: bool) -> None:
+    """Or one above the other."""
+    way = QBoxLayout.Direction
+    layout.setDirection(way.LeftToRight if wide else way.TopToBottom)
 
 
 def clear(layout: QLayout) -> None:

@@ -16,8 +16,9 @@ _SIGNS = {"good": "✓", "warn": "!", "bad": "!", "accent": "i", "muted": "i"}
 class Callout(QWidget):
     """Hidden while it has no text."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, floats: bool = False) -> None:
         super().__init__()
+        self._floats = floats
         self.label = Label(wrap=True)
         self.label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._tone: Tone = "muted"
@@ -46,7 +47,11 @@ class Callout(QWidget):
         tint = "caution" if self._tone == "warn" else self._tone
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(colour(tint, 110))
+            if self._floats:
+                painter.setPen(Qt.PenStyle.NoPen)
+                painter.setBrush(colour("card"))
+                painter.drawRoundedRect(area, 8, 8)
+            painter.setPen(colour(tint, 200 if self._floats else 110))
             painter.setBrush(colour(tint, 30))
             painter.drawRoundedRect(area, 8, 8)
             painter.setPen(Qt.PenStyle.NoPen)

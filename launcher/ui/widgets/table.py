@@ -13,7 +13,7 @@ from PySide6.QtCore import (
     Qt,
     Signal,
 )
-from PySide6.QtGui import QFontMetrics, QPainter
+from PySide6.QtGui import QFontMetrics, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QStyle,
@@ -28,6 +28,7 @@ from launcher.ui.widgets.basics import scaled, tip
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
+_LEAST_FOR_WORDS = 190
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 # Looked up once: the view asks for every role of every cell, and Qt's enums are slow to reach.
 _DISPLAY, _TOOLTIP, _ACCESSIBLE = (
@@ -46,6 +47,7 @@ class Cell(NamedTuple):
     order: Any = None  # sorts by this; None comes last either way
     strong: bool = False
     dot: Tone | None = None  # before the text
+    alarm: bool = False  # the lower line is a warning
 
 
 class Row(NamedTuple):
@@ -151,7 +153,7 @@ class _Painter(QStyledItemDelegate):
             )
         elif cell.below and not cell.badge:
             painter.setFont(self._small)
-            paint_text(painter, lower, cell.below, "muted")
+            paint_text(painter, lower, cell.below, "warn" if cell.alarm else "muted")
         painter.restore()
 
 
@@ -164,9 +166,12 @@ class Table(QTableView):
         columns: Mapping[str, str | None],
         *,
         sortable: bool = False,
+        expendable: Sequence[int] = (),
     ) -> None:
-        """`columns` gives each heading the widest text under it, or None to take what is left."""
+        """`columns` gives each heading the widest text under it, or None to take what is left.
+        The `expendable` ones are hidden, in that order, where the table is too narrow."""
         super().__init__()
+        self._expendable = expendable
         self._rows = _Rows(self, list(columns))
         self._filling = False
         self.setAccessibleName(name)
@@ -195,7 +200,15 @@ class Table(QTableView):
                 header.resizeSection(
                     section, max(map(self.fontMetrics().horizontalAdvance, (head, widest))) + 22
                 )
+        self._widths = [header.sectionSize(n) if w else 0 for n, w in enumerate(columns.values())]
         self.selectionModel().currentRowChanged.connect(self._moved)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        left = self.width() - sum(self._widths)
+        for section in self._expendable:
+            self.setColumnHidden(section, hidden := left < _LEAST_FOR_WORDS)
+            left += self._widths[section] * hidden
+        super().resizeEvent(event)
 
     @property
     def rows(self) -> list[Row]:

@@ -1,0 +1,76 @@
+"""One reply while it comes, and its timings in words."""
+
+from launcher.chat.events import Part, Piece, Reasoning, Text
+from launcher.chat.formats.splitting import splitter
+from launcher.chat.formats.stream import Splitter
+from launcher.chat.requests import Generate
+from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
+from launcher.common.units import counted, seconds_text, speed_text
+from launcher.residency.job import Outcome
+from launcher.storage.chats import Turn
+from launcher.ui.chat.transcript import Reply
+
+_ENDINGS = {"cancelled": "stopped", "length": "cut off at its limit"}
+
+
+def _timings(outcome: Outcome) -> str:
+    record = outcome.record
+    notes = [f"First token in {seconds_text(record.ttft)}"]
+    if record.tokens_per_second:
+        notes.append(f"{speed_text(record.tokens_per_second)} tokens/s")
+    if outcome.finished and outcome.finished.dropped_messages:
+        notes.append(f"{counted(outcome.finished.dropped_messages, 'old message')} left out")
+    ending = _ENDINGS.get(record.outcome, "failed" if outcome.error else "")
+    return " · ".join(filter(None, (*notes, ending)))
+
+
+def _reason(outcome: Outcome) -> str:
+    record = outcome.record
+    phases = ", ".join(
+        f"{PHASE_LABELS[phase].lower()} {seconds_text(record.phases[phase])}"
+        for phase in REQUEST_PHASES
+        if record.phases.get(phase, 0.0) >= 0.01 * record.wait
+    )
+    if record.prompt_tokens is None:
+        return f"The wait: {phases}."
+    reused = f"{record.reused_tokens or 0:,} of {record.prompt_tokens:,} prompt tokens reused"
+    return f"The wait: {phases}; {reused}."
+
+
+class Answer:
+    def __init__(self, view: Reply, model: str) -> None:
+        self.view = view
+        self._model = model
+        self._splitter: Splitter | None = None
+        self.tokens: int | None = None  # of the whole conversation
+
+    def hear(self, piece: Piece) -> None:
+        if self._splitter is None:
+            self._splitter = splitter(piece.opening.reading, Generate())
+        self.tokens = (self.tokens or piece.opening.prompt_tokens) + 1
+        self._show(self._splitter.feed(piece))
+
+    def _show(self, parts: list[Part]) -> None:
+        self.view.add(
+            "".join(part.text for part in parts if isinstance(part, Reasoning)),
+            "".join(part.text for part in parts if isinstance(part, Text)),
+        )
+
+    def end(self, outcome: Outcome | None) -> Turn | None:
+        """None if nothing came. Without an `outcome` the user has not waited for its end."""
+        if self._splitter is None:
+            return None
+        finished = outcome.finished if outcome else None
+        self._show(self._splitter.finish(stopped=bool(finished and finished.by_itself)))
+        counted_tokens = finished and finished.prompt_tokens + finished.output_tokens
+        turn = Turn(
+            "assistant",
+            self.view.answer.text,
+            thinking=self.view.thoughts.text,
+            model=self._model,
+            timings=_timings(outcome) if outcome else "Stopped",
+            reason=_reason(outcome) if outcome else "",
+            tokens=counted_tokens or self.tokens,
+        )
+        self.view.end(turn)
+        return turn

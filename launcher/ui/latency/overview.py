@@ -1,0 +1,68 @@
+"""Where the waiting went, what was avoided, and what another idle time would have done."""
+
+from PySide6.QtWidgets import QWidget
+
+from launcher.app import Preheat
+from launcher.app.telemetry.timeline import COUNTED_REQUESTS, Timeline
+from launcher.common.units import seconds_text
+from launcher.forecast.replay import Alternative, most_telling
+from launcher.forecast.waits import SOURCES
+from launcher.ui.widgets.bars import Legend, StackedBar
+from launcher.ui.widgets.basics import Choice, Label, button, column, panel, row
+
+
+class Overview(QWidget):
+    def __init__(self, app: Preheat) -> None:
+        super().__init__()
+        self._app = app
+        self._alternatives: dict[str, Alternative] = {}
+        self._picked: str | None = None
+        self.headline, self._avoided = Label(scale=1.15, wrap=True), Label(muted=True, wrap=True)
+        self._bar, self._legend = StackedBar("Wait by cause"), Legend(SOURCES)
+        self.idle = Choice(
+            "Another idle time",
+            (),
+            self._pick,
+            "Replays all requests of the period, from every app, against your present idle time.",
+        )
+        self.replayed, self._take = Label(wrap=True), button("Use it", self._use)
+        self._replay = panel(
+            row(Label("Unload after"), self.idle, self.replayed, self._take, grow=self.replayed)
+        )
+        self.setLayout(
+            column(self.headline, self._bar, self._legend, self._avoided, self._replay, spacing=5)
+        )
+        for widget in (self._bar, self._avoided, self._replay):
+            widget.hide()
+        self._legend.display({})
+
+    def display(self, shown: Timeline, alternatives: list[Alternative]) -> None:
+        waits, parts = shown.waits, {s: t for s, t in shown.waits.by_source.items() if t}
+        empty = (
+            "No requests match. Widen the filters."
+            if shown.clients
+            else ("No requests yet in this period. Ask something in Try it, or run the benchmark.")
+        )
+        self.headline.setText(waits.sentence if waits.requests else empty)
+        words = {s: f"{SOURCES[s][0]} {seconds_text(seconds)}" for s, seconds in parts.items()}
+        self._bar.display(parts, sum(parts.values()), "\n".join(words.values()))
+        self._bar.setVisible(bool(parts))
+        self._legend.display({source: (words[source], SOURCES[source][2]) for source in parts})
+        cut = f" Only the last {COUNTED_REQUESTS:,} requests are counted." if shown.is_cut else ""
+        self._avoided.setText((waits.avoided_sentence + cut).strip())
+        self._avoided.setVisible(bool(self._avoided.text()))
+        self._alternatives = {one.idle: one for one in alternatives}
+        self.idle.offer((idle, idle) for idle in self._alternatives)
+        best = self._alternatives.get(self._picked or "") or most_telling(alternatives)
+        self._replay.setVisible(bool(best and parts))
+        if best:
+            self.idle.select(best.idle)
+            self.replayed.setText(best.sentence)
+
+    def _pick(self, idle: str) -> None:
+        self._picked = idle
+        self.replayed.setText(self._alternatives[idle].sentence)
+
+    def _use(self) -> None:
+        self._picked = None
+        self._app.settings.update(idle=self.idle.currentText())

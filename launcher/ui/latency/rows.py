@@ -1,0 +1,92 @@
+"""Requests, loads and unloads in words, for the list and for tooltips."""
+
+import time
+
+from launcher.app.telemetry.timeline import Timeline
+from launcher.common.units import seconds_text, speed_text
+from launcher.forecast.latency import RequestRecord, Transition
+from launcher.ui.parts.cells import phases_text
+from launcher.ui.widgets.table import Cell, Row
+
+COLUMNS = {
+    "#": "88888",
+    "Time": "88:88:88",
+    "What": None,
+    "First token": "888 ms",
+    "Tokens/s": "888",
+}
+_STARTS = {"first": "first after a load", "hidden": "hidden cold start", "steady": ""}
+_CAUSES = {
+    "gpu-unused": "GPU not used",
+    "other-program": "another program had the card",
+    "reloaded": "load",
+    "disk": "read from disk",
+    "busy-cpu": "busy CPU",
+    "grew": "context grew",
+    "thermal": "hot card",
+    "unexplained": "no cause found",
+}
+
+
+def _clock(at: float) -> Cell:
+    moment = time.localtime(at)
+    today = moment[:3] == time.localtime()[:3]
+    return Cell(
+        time.strftime("%H:%M:%S" if today else "%H:%M", moment),
+        "" if today else time.strftime("%d %b", moment),
+        hint=time.strftime("%Y-%m-%d %H:%M:%S", moment),
+    )
+
+
+def ending(record: RequestRecord) -> str:
+    if record.outcome in ("stop", "length", "cancelled"):
+        return "cancelled" * (record.outcome == "cancelled")
+    return f"{'refused' if record.ttft is None else 'failed'}: {record.outcome.replace('-', ' ')}"
+
+
+def _who(record: RequestRecord) -> str:
+    return f"{record.client} → {record.model}" if record.model else record.client
+
+
+def describe(number: int, record: RequestRecord) -> str:
+    lines = (
+        f"Request {number}, {_clock(record.at).hint}",
+        _who(record),
+        ending(record).capitalize(),
+        "" if record.ttft is None else f"First token in {seconds_text(record.ttft)}",
+        phases_text(record.phases, measured=True),
+        f"{speed_text(record.tokens_per_second)} tokens/s" if record.tokens_per_second else "",
+        *(cause.sentence for cause in record.causes),
+    )
+    return "\n".join(filter(None, lines))
+
+
+def _request_row(number: int, record: RequestRecord) -> Row:
+    causes = dict.fromkeys(_CAUSES.get(c.code, c.code.replace("-", " ")) for c in record.causes)
+    note = f"slow: {', '.join(causes)}" if causes else _STARTS[record.start]
+    below, hint = " · ".join(filter(None, (ending(record), note))), describe(number, record)
+    cells = (
+        Cell(str(number)),
+        _clock(record.at),
+        Cell(
+            _who(record),
+            below[:1].upper() + below[1:],
+            hint=hint,
+            alarm=bool(causes or ending(record)),
+        ),
+        Cell("none" if record.ttft is None else seconds_text(record.ttft), hint=hint),
+        Cell(speed_text(record.tokens_per_second) if record.tokens_per_second else ""),
+    )
+    return Row(number, cells)
+
+
+def _transition_row(change: Transition) -> Row:
+    what = Cell(f"{change.kind.capitalize()}ed {change.model}", f"Because {change.reason}")
+    return Row(f"{change.at} {change.model}", (Cell(), _clock(change.at), what, Cell(), Cell()))
+
+
+def rows_of(shown: Timeline) -> list[Row]:
+    """The latest first. A request's key is its number."""
+    timed = [(record.at, _request_row(number, record)) for number, record in shown.requests]
+    timed += [(change.at, _transition_row(change)) for change in shown.transitions]
+    return [row for _, row in sorted(timed, key=lambda pair: -pair[0])]
