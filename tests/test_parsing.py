@@ -56,6 +56,50 @@ def test_a_refusal_names_the_cause(parse, text, cause):
         parse(text)
 
 
+FIELDS = {
+    "context": parsing.parse_context,
+    "card": lambda text: parsing.parse_size(text, memory=True) / 1024**2,
+    "idle": parsing.parse_duration,
+    "share": lambda text: parsing.parse_number(text, "a share", 0, 2),
+    "port": parsing.parse_port,
+}
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize(
+    ("field", "text", "meant"),
+    [
+        ("context", "1,5k", 1536),
+        ("context", "8,192", 8192),
+        ("context", "1,500k", None),
+        ("card", "1,500 GB", 1536),
+        ("card", "1,500 MB", 1500),
+        ("idle", "1,500 s", None),
+        ("idle", "0,500 h", 1800),
+        ("share", "1,125", 1.125),
+        ("port", "11,435", 11435),
+    ],
+)
+def test_every_field_reads_a_separator_as_meant_or_calls_it_ambiguous(field, text, meant, mark):
+    if meant is None:
+        with pytest.raises(PreheatError, match=r"ambiguous.*Type 1\.5 or 1500"):
+            FIELDS[field](text.replace(",", mark))
+    else:
+        assert FIELDS[field](text.replace(",", mark)) == meant
+
+
+def test_a_stored_idle_time_is_read_as_it_was_when_it_was_stored():
+    assert parsing.stored_duration("1,500 s") == 1.5
+
+
+@pytest.mark.parametrize(
+    ("seconds", "measured", "forecast"),
+    [(0.0473, "47 ms", "50 ms"), (0.473, "470 ms", "0.5 s"), (47.3, "47 s", "45 s")],
+)
+def test_a_time_has_no_more_digits_than_are_known(seconds, measured, forecast):
+    assert (units.seconds_text(seconds), units.about_text(seconds)) == (measured, forecast)
+
+
 def test_paths_as_people_paste_them(home):
     wanted = home / "my models"
     for text in (f'"{wanted}"', f" “{wanted}” ", f"~{os.sep}my models", wanted.as_uri()):

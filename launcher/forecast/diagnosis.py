@@ -89,8 +89,9 @@ def _reloaded(found: Evidence) -> Cause | None:
         return None
     longest = max(LOAD_PHASES, key=lambda phase: record.phases.get(phase, 0.0))
     doing = PHASE_MEANINGS[longest]
+    why = f" ({record.load_reason})" if record.load_reason else ""
     sentence = (
-        "The model had to load first, which took "
+        f"The model had to load first{why}, which took "
         f"{seconds_text(record.load_seconds)}, mostly {doing[0].lower()}{doing[1:]}."
     )
     return Cause("reloaded", sentence, "")

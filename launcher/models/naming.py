@@ -30,6 +30,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     aliases: tuple[str, ...] = ()
     other_names: tuple[str, ...] = ()
     heir: str | None = None  # the key of a copy that has stood in for it
+    left: str = ""  # its earlier key, until the settings have followed it from there
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -77,6 +78,7 @@ def _seen_as(model: Model, entry: Entry) -> Entry:
         fingerprint=model.fingerprint,
         modified=model.modified,
         heir=None,
+        left=entry.left or (entry.key if entry.key != model.key else ""),
     )
 
 

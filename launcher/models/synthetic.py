@@ -40,7 +40,7 @@ class Shape:
     vocabulary: int = 512
     context: int = 4096
     quantization: str = "Q8_0"
-    template: str = CHATML
+    template: str | None = CHATML
     keys: Mapping[str, Any] = field(default_factory=dict)  # after the architecture's prefix
     tensors: Shapes = field(default_factory=dict)  # `{}` in a name stands for every layer
     without: tuple[str, ...] = ()  # patterns of tensors to leave out
@@ -155,7 +155,8 @@ def write_model(
     writer = gguf.GGUFWriter(path, shape.architecture, split_max_tensors=tensors_per_shard)
     _add_keys(writer, shape)
     _add_vocabulary(writer, shape.vocabulary)
-    writer.add_chat_template(shape.template)
+    if shape.template:
+        writer.add_chat_template(shape.template)
     for name, dimensions, kind, size in _tensors(shape):
         writer.add_tensor_info(name, dimensions[::-1], np.dtype(np.float32), size, kind)
     writer.write_header_to_file()

@@ -1,7 +1,9 @@
 import pytest
-from PySide6.QtCore import QEvent, Qt
+from PySide6.QtCore import QEvent, QPointF, Qt
+from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QTabWidget
 
+from launcher.app import Preheat
 from launcher.ui.shell.window import Window
 
 
@@ -56,16 +58,37 @@ class User:
         self.qtbot.keyClicks(widget, text)
         self.qtbot.keyClick(widget, Qt.Key.Key_Return)
 
+    def presses(self, widget, *key):
+        """Shortcuts work only in the active window."""
+        with self.qtbot.waitActive(widget.window()):
+            widget.window().activateWindow()
+        widget.setFocus()
+        self.qtbot.keyClick(widget, *key)
+
+    def drops(self, widget, data):
+        how = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+        widget.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, *how))
+
     def picks(self, choice, label):
         choice.setCurrentIndex(choice.findText(label))
         choice.activated.emit(choice.currentIndex())
 
 
 @pytest.fixture
-def launch(qtbot, app):
+def launch(qtbot, app, hardware):
     windows = []
 
-    def start():
+    def close():
+        while windows:
+            (window := windows.pop()).shut_down()
+            window.deleteLater()
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+    def start(*, restart=False):
+        nonlocal app
+        if restart:
+            close()
+            app = Preheat(hardware=hardware)
         app.settings.update(port=0, standby=False)
         windows.append(Window(app))
         windows[-1].show()
@@ -74,7 +97,4 @@ def launch(qtbot, app):
         return user
 
     yield start
-    for window in windows:
-        window.shut_down()
-        window.deleteLater()
-        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    close()

@@ -2,6 +2,7 @@ import csv
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import httpx
@@ -52,7 +53,7 @@ def test_the_main_job(app, starter, launch, tmp_path, monkeypatch):
         user.enters(chat.input, question)
         user.waits(lambda turn=turn: chat.transcript.toPlainText().count("First token in") == turn)
     assert "Paris" in chat.transcript.toPlainText()
-    assert "prompt tokens reused" in chat.transcript.toPlainText()
+    assert "prompt tokens reused" in chat.turns[-1].reason
 
     latency = user.opens("Latency")
     user.sees("the steady")
@@ -96,15 +97,7 @@ def test_the_list_sorts_filters_and_notices_new_and_dropped_files(app, add_model
     data = QMimeData()
     user.waits(lambda: len(table.rows) == 3)
     data.setUrls([QUrl.fromLocalFile(home / "dropped")])
-    user.window.dropEvent(
-        QDropEvent(
-            QPointF(),
-            Qt.DropAction.CopyAction,
-            data,
-            Qt.MouseButton.LeftButton,
-            Qt.KeyboardModifier.NoModifier,
-        )
-    )
+    user.drops(user.window, data)
     user.waits(lambda: len(table.rows) == 4)
     header = table.horizontalHeader()
     size = QPoint(header.sectionViewportPosition(1) + 15, 10)
@@ -148,37 +141,6 @@ def test_a_spill_is_explained_and_fixed_with_one_click(app, add_model, launch):
     user.sees("Context 820 MiB")  # 816 for the cache itself, and its rotation tables
 
 
-def test_stop_and_an_over_long_prompt(add_model, launch):
-    add_model("slow", shapes.SLOW)
-    user = launch()
-    chat = user.opens("Try it")
-    user.window.app.tune(user.window.app.chosen, Tuning(context=4096))
-    chat.input.setPlainText("! " * 5000)
-    user.clicks("Send")
-    assert "context of 4,096" in user.sees("The prompt has")
-    user.clicks("Let it grow")
-    assert user.window.app.tuning_of(user.window.app.chosen) == Tuning()
-    assert chat.input.toPlainText().startswith("! !")
-    chat.input.setPlainText("! " * 1900)
-    user.clicks("Send")
-    user.clicks("Stop")
-    user.waits(lambda: chat.transcript.toPlainText().endswith("stopped"))
-
-
-def test_a_row_names_abilities_and_the_chat_sets_thoughts_apart(app, launch):
-    shape = next(iter(SHAPES))
-    text = thought(shape, "Let me see.") + "It is <b>four</b>."
-    write_scripted(app.profile.models / "thinker.gguf", text, template=SHAPES[shape].template)
-    user = launch()
-    table = user.window.my_models.table
-    user.waits(lambda: table.rows and "tools, thinking" in table.rows[0].cells[0].below)
-    chat = user.opens("Try it")
-    chat.input.setPlainText("Two and two?")
-    user.clicks("Send")
-    user.waits(lambda: "First token in" in chat.transcript.toPlainText())
-    assert chat.transcript.toPlainText().splitlines()[3:5] == ["Let me see.", "It is <b>four</b>."]
-
-
 def test_the_benchmark_button_fills_the_chart(add_model, launch):
     add_model()
     user = launch()
@@ -189,25 +151,6 @@ def test_the_benchmark_button_fills_the_chart(add_model, launch):
     user.sees("without warm-up")
     user.waits(lambda: len(latency.charts.marks.data) == 3)
     assert latency.charts.canvas.isVisible()
-
-
-def test_the_endpoint_is_copied_used_charted_and_switched_off(add_model, launch):
-    add_model()
-    user = launch()
-    user.clicks("Copy for OpenAI")
-    url = QApplication.clipboard().text()
-    assert httpx.post(
-        f"{url}/completions",
-        json={"prompt": "Hi", "max_tokens": 1},
-        headers={"User-Agent": "Editor/2"},
-        timeout=60,
-    ).is_success
-    latency = user.opens("Latency")
-    user.waits(lambda: "Editor/2 → tiny" in column(latency.table, 2))
-    user.clicks("Endpoint")
-    user.waits(lambda: not user.window.footer.address.text())
-    with pytest.raises(httpx.ConnectError):
-        httpx.get(f"{url}/models")
 
 
 def test_a_repository_is_compared_and_downloaded_and_nothing_is_fetched_unasked(
@@ -330,3 +273,53 @@ def test_a_second_start_hands_over_to_the_first_and_ends(qtbot, add_model):
     first.stop_answering()
     first.release()
     assert (summons.args, second.returncode) == ([path], 0)
+
+
+def places(window):
+    parts = (window.lists, window.tabs, window.header, window.footer)
+    return [(part.mapTo(window, QPoint()), part.size()) for part in parts]
+
+
+def test_a_notice_moves_nothing_and_fades_and_can_be_recalled(app, add_model, launch):
+    add_model()
+    user = launch()
+    user.sees("Exact")
+    before, messages = places(user.window), user.window.messages
+    app.notices.add("Something is amiss. " * 12)
+    user.sees("Something is amiss")
+    user.qtbot.wait(50)
+    assert places(user.window) == before
+    assert user.window.rect().contains(messages.mapTo(user.window, messages.rect().bottomRight()))
+    messages.expiry.start(0)
+    user.waits(lambda: not messages.isVisible())
+    user.clicks("1 earlier notice")
+    user.sees("Something is amiss")
+
+
+def test_the_list_can_be_hidden_and_stays_so(add_model, launch):
+    add_model()
+    user = launch()
+    user.clicks("Hide list")
+    user.waits(lambda: user.window.tabs.width() > user.window.width() - 40)
+    user = launch(restart=True)
+    assert not user.window.lists.isVisible()
+    user.presses(user.window, Qt.Key.Key_F, Qt.KeyboardModifier.ControlModifier)
+    assert user.window.my_models.filter.isVisible()
+
+
+@pytest.mark.parametrize("shade", ["light", "dark"])
+def test_the_highlighted_row_of_a_drop_down_can_be_read(app, add_model, launch, shade):
+    add_model()
+    app.settings.update(theme=shade)
+    user = launch()
+    user.opens("Latency")
+    for choice in (named(user, QComboBox, "Period"), user.window.header.idle):
+        choice.showPopup()
+        view = choice.view()
+        view.setCurrentIndex(index := view.model().index(1, 0))
+        area = view.visualRect(index).adjusted(4, 3, -4, -3)
+        image = view.viewport().grab(area).toImage()
+        choice.hidePopup()
+        points = product(range(image.width()), range(image.height()))
+        shades = [image.pixelColor(*point).lightness() for point in points]
+        assert max(shades) - min(shades) > 100

@@ -69,7 +69,9 @@ class Library:
         self._listings = DiskCache(profile.cache / "listing", Listing)
         self._readings = DiskCache(profile.cache / "headers", dict[str, Reading])
         self._names = NameFile(profile.names, notify)
-        self._followed = {entry.name: entry for entry in self._names.entries or ()}
+        self._followed = {
+            e.name: replace(e, key=e.left or e.key) for e in self._names.entries or ()
+        }
         self._opened: list[Root] = []
         self._lock = threading.RLock()
         self._closed = False
@@ -183,6 +185,12 @@ class Library:
             self._followed[entry.name] = entry
         if moves:
             self.moved.emit(moves)
+        if any(entry.left for entry in self._followed.values()):
+            self._settings.flush()
+            self._names.change(lambda entries: [self._settled(entry) for entry in entries or ()])
+
+    def _settled(self, entry: Entry) -> Entry:
+        return replace(entry, left="") if self._followed.get(entry.name) == entry else entry
 
     def scan(self, roots: Sequence[Root]) -> Listing:
         """Any roots; this leaves the list and the names as they are."""

@@ -1,0 +1,88 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from launcher.forecast.diagnosis import Evidence, diagnose
+from launcher.forecast.latency import Cause, Transition, summarize
+from launcher.forecast.replay import Replay, alternative, most_telling
+from launcher.forecast.waits import waits_of
+from tests.support.records import request
+
+
+def replay(records, changes=(), *, room=9, now=20_000):
+    return Replay(records, changes, lambda models: len(models) <= room, now)
+
+
+def test_a_longer_idle_time_saves_loads_and_costs_held_memory():
+    played = replay([request(at, load=10) for at in (0, 600, 1200, 9000)])
+    now = played.play(300)
+    assert (sum(now.loads.values()), now.held_seconds) == (40, pytest.approx(4 * 300))
+    options = [alternative(f"{s} s", played.play(s), now) for s in (60, 900, 3600)]
+    assert [(one.loads_saved, one.seconds_saved) for one in options] == [(0, 0), (2, 20), (2, 20)]
+    assert most_telling(options).sentence == (
+        "would have saved 20 s of waiting in 2 loads, with 30 min more of held memory."
+    )
+
+
+def test_a_shorter_one_prices_the_loads_that_it_adds_at_the_model_s_usual():
+    played = replay([request(0, load=8), request(100), request(110)])
+    assert alternative("30 s", played.play(30), played.play(300))[1:3] == (-1, -8)
+
+
+@pytest.mark.parametrize(
+    ("records", "changes", "room"),
+    [
+        ([request(0, load=5), request(20, "other", load=5), request(40, load=5)], [], 1),
+        (
+            [request(0, load=5), request(40, load=5)],
+            [Transition(20, "m", "unload", "you asked")],
+            9,
+        ),
+        ([request(0, load=5, run=-1.0), request(40, load=5, run=30.0)], [], 9),
+    ],
+    ids=["a swap", "an unload by hand", "a restart"],
+)
+def test_no_idle_time_saves_a_load_that_had_another_cause(records, changes, room):
+    assert records[-1].at in replay(records, changes, room=room).play(math.inf).loads
+
+
+@given(st.lists(st.tuples(st.integers(20, 4000), st.sampled_from("ab")), min_size=1, max_size=12))
+def test_a_longer_idle_time_never_adds_a_load_nor_frees_memory(steps):
+    times = [sum(gap for gap, _ in steps[: n + 1]) for n in range(len(steps))]
+    records = [request(at, model, load=3) for at, (_, model) in zip(times, steps, strict=True)]
+    plays = [replay(records, now=times[-1] + 500).play(idle) for idle in (30, 300, 3600, math.inf)]
+    assert all(
+        later.loads.keys() <= earlier.loads.keys() for earlier, later in zip(plays, plays[1:])
+    )
+    assert [play.held_seconds for play in plays] == sorted(play.held_seconds for play in plays)
+
+
+def test_the_waits_add_up_by_cause_and_what_was_avoided_is_priced():
+    busy = Cause("busy-cpu", "", "")
+    records = [
+        request(0, load=20, prefill=2, prompt_tokens=1000, reused_tokens=0),
+        request(30, prefill=0.1, prompt_tokens=1010, reused_tokens=1000),
+        request(60, prefill=4, cause=busy, short_of_cores=True),
+        request(90, ttft=3, phases={"queue": 3}),
+    ]
+    waits = waits_of(records, records)
+    assert waits.by_source == {"loading": 20, "prefill": 2.1, "queue": 3, "busy": 4, "off_card": 0}
+    assert waits.sentence == "4 requests waited 29 s in all, 69% of it for models to load."
+    assert (waits.avoided_loading, waits.avoided_reading) == (60, 2)
+    assert "an unknown wait" in waits_of(records[1:], records[1:]).avoided_sentence
+
+
+def test_every_large_cause_is_named():
+    slow = request(0, load=1.2, prefill=2.6, prompt_tokens=900, reused_tokens=0)
+    cause = diagnose(Evidence(record=slow))
+    assert [one.code for one in (cause, *cause.also)] == ["reloaded", "long-prompt"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "ahead"), [("Keep warm is on", True), ("a request came", False)]
+)
+def test_a_load_that_another_request_waited_for_was_not_ahead(reason, ahead):
+    first = request(0, load=0.01, paid_ahead={"disk": 9}, load_reason=reason)
+    assert ("Loading ahead" in summarize([first]).sentence) == ahead

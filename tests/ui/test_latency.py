@@ -1,0 +1,94 @@
+import time
+
+import pytest
+from msgspec.structs import replace
+from PySide6.QtCore import QPointF
+from PySide6.QtWidgets import QAbstractButton, QComboBox
+
+from launcher.forecast.diagnosis import Evidence, diagnose
+from launcher.forecast.latency import Transition
+from tests.support.records import request
+from tests.support.widgets import named
+
+pytestmark = pytest.mark.engine
+START = time.time() - 20_000
+
+
+@pytest.fixture
+def happened(app, add_model):
+    for name in ("m", "other"):
+        add_model(name)
+
+    def add(*events):
+        for event in events:
+            row = replace(event, at=START + event.at)
+            if getattr(row, "load_seconds", 0):
+                row = replace(row, cause=diagnose(Evidence(record=row)))
+            app._history.add(row, row.model)
+
+    return add
+
+
+def remedies(latency):
+    return [b.text() for b in latency.why.findChildren(QAbstractButton) if b.isVisible()]
+
+
+def test_a_day_of_mixed_use_stays_readable_and_its_numbers_last(happened, launch):
+    happened(*(request(n, "other", client="Editor") for n in range(70)))
+    happened(request(100, load=30), *(request(140 + n) for n in range(9)))
+    user = launch()
+    latency = user.opens("Latency")
+    user.sees("80 requests waited 34 s in all, 88% of it for models to load")
+    user.sees("m: The first request waited 30 s")
+    user.sees("Why request 71, to m, was slow")
+    charts = latency.charts
+    heights = charts.waits.bars["prefill"].opts["y1"]
+    assert len(heights) == 60 and min(heights) > max(heights) / 10
+    point = charts._waits.getViewBox().mapViewToScene(QPointF(51, 0.1))
+    assert charts._words_at(point).startswith("Request 71, ")
+
+    charts.picked.emit(29)
+    user.sees("Request 29: not slow")
+    happened(request(900, load=2))
+    latency.refresh()
+    user.sees("Why request 81, to m, was slow")
+    user.picks(named(user, QComboBox, "Client"), "Editor")
+    user.sees("other: Requests get their first token in 50 ms")
+    assert [row.key for row in latency.table.rows] == list(range(70, 0, -1))
+
+
+def test_another_idle_time_is_replayed_and_taken_with_one_click(app, happened, launch):
+    idle = Transition(310, "m", "unload", "it was idle for 5 min")
+    happened(request(0, load=10), idle, request(600, load=10))
+    user = launch()
+    latency = user.opens("Latency")
+    user.sees("would have saved 10 s of waiting in 1 load")
+    user.sees("It had been unloaded because it was idle for 5 min")
+    assert remedies(latency) == ["Keep it warm", "Unload after 15 min"]
+    user.clicks("Use it")
+    assert app.settings.now.idle_seconds == 900
+    user.waits(lambda: remedies(latency) == [])
+
+
+def test_models_that_evict_each_other_get_the_fix_that_would_have_helped(app, happened, launch):
+    app.settings.update(max_loaded_models=1)
+    swap = Transition(21, "m", "unload", "other took its place")
+    happened(request(0, load=3), swap, request(20, "other", load=3), request(40, load=3))
+    user = launch()
+    latency = user.opens("Latency")
+    user.sees("other took its place")
+    assert remedies(latency) == ["Allow 2 models at once"]
+    user.clicks("Allow 2")
+    assert app.settings.now.max_loaded_models == 2
+
+
+@pytest.mark.parametrize("case", ["benchmark", "kept"])
+def test_keep_warm_is_not_offered_where_it_would_not_have_helped(app, happened, launch, case):
+    client = "Benchmark" if case == "benchmark" else "c"
+    happened(request(0, load=3, client=client), request(600, load=3, client=client))
+    if case == "kept":
+        app.residents.keep(app.library.resolve("m"))
+    user = launch()
+    latency = user.opens("Latency")
+    assert "Keep warm" not in user.sees("Why request 2")
+    assert remedies(latency) == []
