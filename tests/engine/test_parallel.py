@@ -159,6 +159,16 @@ def test_a_worker_that_has_ended_is_not_taken_for_another_program(app, slow):
     assert rivals.read().others <= busy_seconds(app.hardware.cpus()) - accounted + spent / 2
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no nice")
+def test_a_program_of_low_priority_counts_as_busy():
+    work = "import os, time; os.nice(19)\nwhile time.process_time() < 0.3: pass"
+    cpus, niced = range(psutil.cpu_count()), psutil.cpu_times().nice
+    subprocess.run([sys.executable, "-c", work], check=True, start_new_session=True)
+    whole = psutil.cpu_times()
+    assert whole.nice - niced > 0.1
+    assert busy_seconds(cpus) > whole.user + whole.system + niced
+
+
 def test_the_threads_give_way_and_come_back_within_one_reply(app, slow):
     cpus = len(app.hardware.cpus())
     if cpus < 2:
