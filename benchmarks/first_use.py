@@ -1,5 +1,5 @@
 """The first prompt after a load on a GPU against the next ones: with an empty shader cache, with
-the same and a warm-up of one token, and at a later load. For Mesa's drivers.
+the same and no warm-up, and at a later load. For Mesa's drivers.
 
 It runs the engine that LLAMA_CPP_LIB_PATH names.
 """
@@ -19,9 +19,10 @@ _SHAPE = Shape(layers=4, width=256, heads=4, head_size=64, feed_forward=768, qua
 _ROUNDS = 2
 
 
-def _load(home: Path, shaders: Path) -> tuple[float, float, float]:
+def _load(home: Path, shaders: Path, warm_up: bool) -> tuple[float, float, float]:
     os.environ["MESA_SHADER_CACHE_DIR"] = str(shaders)
     with Preheat(Profile.under(home)) as app:
+        app.settings.update(warm_up=warm_up)
         model = app.library.resolve(str(generated("first-use", _SHAPE)))
         resident = app.submit(model, None, "benchmark").wait().resident
         assert resident and resident.buffers.devices, "This engine has no GPU."
@@ -34,10 +35,10 @@ def main() -> None:
     seen: dict[str, list[tuple[float, float, float]]] = {}
     for _ in range(_ROUNDS):
         with tempfile.TemporaryDirectory() as folder:
-            # Preheat remembers the first load, so with another cache it warms up with one token.
-            cases = {"first-ever load": "a", "later load": "a", "one token, empty cache": "b"}
+            cases = {"first-ever load": "a", "later load": "a", "no warm-up, empty cache": "b"}
             for name, shaders in cases.items():
-                seen.setdefault(name, []).append(_load(Path(folder), Path(folder, shaders)))
+                found = _load(Path(folder), Path(folder, shaders), warm_up=shaders == "a")
+                seen.setdefault(name, []).append(found)
     for name, results in seen.items():
         warm_up, first, ratio = map(spread, zip(*results, strict=True))
         print(f"{name}: warm-up, s: {warm_up}; first prompt, s: {first}; over the next: {ratio}")

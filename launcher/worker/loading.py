@@ -22,7 +22,7 @@ from launcher.worker.inbox import Delivery
 from launcher.worker.messages import Load, Loaded, Progress, Reply
 from launcher.worker.prefault import Prefault
 from launcher.worker.threads import Threads
-from launcher.worker.warm_up import compile_kernels
+from launcher.worker.warm_up import compile_kernels, fetch_kernels
 
 # The engine logs this when it is done with the header and about to need the weights.
 _NEEDS_WEIGHTS = "loading model tensors"
@@ -117,6 +117,8 @@ def load(
         send(Progress("warmup"))
         if command.compiles:
             compile_kernels(context, lambda fraction: send(Progress("warmup", fraction)))
+        elif command.fetches_kernels:
+            fetch_kernels(context)
         touch()
     watch.switch("done")
 

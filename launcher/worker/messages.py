@@ -44,6 +44,7 @@ class Load(Message, frozen=True):
     computes_on_cpu: bool = True
     projector_identity: str = ""  # a cached image is only good for the projector that encoded it
     compiles: bool = False  # the warm-up also reaches every kernel that a request may need
+    fetches_kernels: bool = False  # those that a prompt needs, from the driver's cache
     expert_room: int = 0  # the RAM for experts, where they do not all fit
     expert_usage: str | None = None  # the file that says which were used most
 

@@ -6,6 +6,7 @@ the conversation is, so one token reaches few of them.
 
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 
 from llama_cpp import llama_cpp as llama
@@ -17,23 +18,34 @@ from launcher.worker.context import Context
 _SHORT, _MEDIUM, _LONG = range(1, 10), 33, 65
 _DEEPER = (1, 2, 9, 33, 65, 400, 1, 9, 33, 65)  # past 1,024 tokens, attention skips masked blocks
 _MOST_COMPUTING_SECONDS = 15.0  # on a slower device, the long batches cost more than they save
+_MOST_FETCHING_SECONDS = 2.0  # a request may have come meanwhile
+
+
+def _clear(context: Context) -> None:
+    for slot in range(context.model.options.slots):
+        context.clear(slot)
+
+
+def _run(context: Context, count: int, behind: int = 0, sequences: int = 1) -> None:
+    if not behind:
+        _clear(context)
+    vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(context.model.handle))
+    tokens = [token % vocabulary for token in range(count)]
+    context.decode([(slot, behind, tokens, True) for slot in range(sequences)])
+
+
+def fetch_kernels(context: Context) -> None:
+    """Each process still takes the compiled ones from the driver's cache. The usual go first."""
+    until = time.perf_counter() + _MOST_FETCHING_SECONDS
+    for count in (_LONG, _MEDIUM, *reversed(_SHORT)):
+        if time.perf_counter() < until:
+            _run(context, count)
+    _clear(context)
 
 
 def compile_kernels(context: Context, report: Callable[[float], None]) -> None:
     """The cache must be empty, and is left so."""
-    options, handle = context.model.options, context.model.handle
-    vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(handle))
-
-    def clear() -> None:
-        for slot in range(options.slots):
-            context.clear(slot)
-
-    def run(count: int, behind: int = 0, sequences: int = 1) -> None:
-        if not behind:
-            clear()
-        tokens = [token % vocabulary for token in range(count)]
-        context.decode([(slot, behind, tokens, True) for slot in range(sequences)])
-
+    options, run = context.model.options, partial(_run, context)
     for count in (*_SHORT, _MEDIUM):
         run(count)
         report(min(count, len(_SHORT)) / len(_SHORT) / 2)
@@ -50,4 +62,4 @@ def compile_kernels(context: Context, report: Callable[[float], None]) -> None:
             break
         run(count, behind=end - count)
         report(0.5 + end / sum(counts) / 2)
-    clear()
+    _clear(context)

@@ -209,6 +209,7 @@ def test_no_request_compiles_anything_after_the_first_warm_up(
     print(f"Warm-up: {first.times.warmup:.1f} s at first use, {second.times.warmup:.1f} s later")
     assert other.measured and other.seconds == pytest.approx(first.times.warmup, rel=0.2)
     assert not second.plan.command.compiles
+    assert second.plan.command.fetches_kernels == (tuning == Tuning())
 
 
 class Watched(dict):

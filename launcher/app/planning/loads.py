@@ -143,7 +143,7 @@ class LoadPlanner:
             key=digest(model.identity, self._dry_runs.stamp, options.kv_type),
             disk_rate=self._forecaster.read_rate(str(self._conversations.folder / "prompt")),
         )
-        cpus = self._hardware.cpus()
+        cpus, on_cpu = self._hardware.cpus(), traffic_of(model.facts, found.placement).ram > 0
         command = Load(
             options=options,
             warm_up=bool(first_use) or (warm_up and not streams),
@@ -154,11 +154,12 @@ class LoadPlanner:
             grows_to=longest_context(model.facts) if sizing.target.grows else None,
             chunk_tokens=_chunk_tokens(model.facts, found, options),
             cpus=cpus if options.threads <= len(cpus) else (),
-            computes_on_cpu=traffic_of(model.facts, found.placement).ram > 0,
+            computes_on_cpu=on_cpu,
             identity=model.identity,
             projector_identity=projector.identity if projector else "",
             positions=model.facts.positions,
             compiles=first_use is not None,
+            fetches_kernels=basis.kernels(found) is not None and not on_cpu,
             expert_room=streaming.room if (streaming := basis.streaming(found)) else 0,
             expert_usage=str(self._cache / "experts" / digest(model.identity)),
         )
