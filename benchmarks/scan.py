@@ -1,4 +1,4 @@
-"""The header reader against `gguf.GGUFReader`, and how a scan and the history grow."""
+"""The header reader against `gguf.GGUFReader`, how a scan and the history grow, and a large library."""
 
 import shutil
 import sqlite3
@@ -7,15 +7,21 @@ import time
 import timeit
 import tracemalloc
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import gguf
+import httpx
 
-from benchmarks.common import generated, verdict
+from benchmarks.common import generated, spread, verdict
 from launcher.app import Preheat
+from launcher.app.telemetry.timeline import Scope
+from launcher.common.units import MIB
 from launcher.forecast.latency import RequestRecord
 from launcher.models.describe import read_file
 from launcher.models.synthetic import Shape
+from launcher.server.endpoint import Endpoint
 from launcher.storage.profile import Profile
 
 
@@ -59,7 +65,7 @@ def _costs(models: int, rows: int) -> dict[str, float]:
             )
             costs["chart query"] = min(
                 timeit.repeat(
-                    lambda: app.telemetry.timeline("model-0000", False), number=1, repeat=3
+                    lambda: app.telemetry.timeline(Scope("model-0000")), number=1, repeat=3
                 )
             )
             costs["CSV export"] = timeit.timeit(
@@ -68,13 +74,33 @@ def _costs(models: int, rows: int) -> dict[str, float]:
         tracemalloc.start()
         with Preheat(profile) as app:
             app.library.rescan()
-            app.telemetry.timeline("model-0000", False)
+            app.telemetry.timeline(Scope("model-0000"))
         costs["peak memory"] = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     return costs
 
 
+def _large(models: int, rows: int) -> None:
+    with tempfile.TemporaryDirectory() as home:
+        fill(profile := Profile.under(Path(home)), models, rows)
+        with Preheat(profile) as app:
+            app.settings.update(port=0)
+            app.library.rescan()
+            with closing(Endpoint(app)) as endpoint, httpx.Client(trust_env=False) as http:
+                get = partial(http.get, f"{endpoint.url}/v1/models", timeout=60)
+                assert len(get().json()["data"]) == models
+                waits = [1000 * seconds for seconds in timeit.repeat(get, number=1, repeat=50)]
+            print(f"/v1/models with {models:,} models, ms: {spread(waits)}")
+            verdict("The median of those", median(waits), at_most=50)
+            tracemalloc.start()
+            app.telemetry.export_csv(Path(home, "out.csv"))
+            peak = tracemalloc.get_traced_memory()[1] / MIB
+            tracemalloc.stop()
+            verdict(f"MiB at the peak of exporting {rows:,} rows", peak, at_most=50)
+
+
 def main() -> None:
+    _large(5000, 500_000)
     path = str(generated("vocabulary", Shape(vocabulary=128_256)))
     ours = min(timeit.repeat(lambda: read_file(path), number=1, repeat=5))
     theirs = timeit.timeit(lambda: gguf.GGUFReader(path), number=1)

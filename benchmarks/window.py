@@ -17,7 +17,17 @@ from benchmarks.common import spread, starter, verdict
 from benchmarks.scan import fill
 from launcher.app import Preheat
 from launcher.storage.profile import Profile
+from tests.support.scripted import write_scripted
 
+_LONG_TOKENS = 10_000
+_CODE = "def step(items, limit=3):\n    return [f'{x!r}' for x in items if x > limit]  # few\n\n"
+_LONG_REPLIES = {  # a model says each over and over
+    "Markdown": "## A part\n\nSome **bold** words, a [link](https://example.org) and `code`.\n\n"
+    "| Name | Size |\n|---|---|\n| one | 1 |\n| two | 2 |\n\n- first\n- second\n\n"
+    f"```python\n{_CODE}```\n\n",
+    "one code block": f"```python\n{_CODE}",
+    "one paragraph": "The keeper climbed the stairs again, and *still* the lamp would not light. ",
+}
 _EXIT_AT_FIRST_PAINT = """
 import os
 from PySide6.QtCore import QTimer
@@ -51,8 +61,10 @@ def start_up() -> None:
 
 def stalls(profile: Profile, model_path: Path) -> None:
     from PySide6.QtCore import QEventLoop, Qt, QTimer
+    from PySide6.QtWidgets import QPushButton
 
     from launcher.ui import application
+    from launcher.ui.chat.tab import ChatTab
     from launcher.ui.shell.window import Window
 
     qt = application.start_qt()
@@ -96,8 +108,12 @@ def stalls(profile: Profile, model_path: Path) -> None:
         ),
         at_most=50,
     )
-    window.open_model(str(model_path))
-    longest(lambda: app.chosen and app.chosen.path == str(model_path))
+
+    def choose(path: Path) -> None:
+        window.open_model(str(path))
+        longest(lambda: app.chosen and app.chosen.path == str(path))
+
+    choose(model_path)
     opening = longest(
         lambda: getattr(window.pages["Latency"].content, "charts", None),
         lambda: window.show_tab("Latency"),
@@ -111,8 +127,23 @@ def stalls(profile: Profile, model_path: Path) -> None:
     )
     longest(lambda: window.pages["Try it"].content, lambda: window.show_tab("Try it"))
     chat = window.pages["Try it"].content
-    chat.input.setPlainText("Write a story about a lighthouse.")  # type: ignore[union-attr]
-    verdict(("Longest stall in ms, stream"), longest(lambda: True, chat.send.click, 4), at_most=50)  # type: ignore[union-attr]
+    assert isinstance(chat, ChatTab)
+    chat.input.setPlainText("Write a story about a lighthouse.")
+    verdict("Longest stall in ms, stream", longest(lambda: True, chat.send.click, 4), at_most=50)
+
+    def used() -> int:
+        return int(chat.used.text().partition(" ")[0].replace(",", ""))
+
+    for name, text in _LONG_REPLIES.items():
+        next(b for b in chat.findChildren(QPushButton) if b.text() == "New chat").click()
+        choose(write_scripted(profile.data / f"{name}.gguf", text, loops=True))
+        chat.input.setPlainText("Go on.")
+        started = time.perf_counter()
+        stall = longest(lambda: used() > _LONG_TOKENS + 100, chat.send.click)
+        pace = f"{_LONG_TOKENS / (time.perf_counter() - started):.0f} tokens/s"
+        verdict(
+            f"Longest stall in ms, {_LONG_TOKENS:,} tokens of {name}, {pace}", stall, at_most=50
+        )
     window.shut_down()
     qt.processEvents()
 

@@ -34,7 +34,7 @@ class Alternative(NamedTuple):
             f"{abs(held) / 3600:,.0f} h" if abs(held) >= 3600 else about_text(abs(held))
         )
         memory = f"{amount} {'more' if held > 0 else 'less'}" if abs(held) >= 1 else "no more"
-        waits = "would have saved no load"
+        waits = f"would have {'saved' if held > 0 else 'added'} no load"
         if loads or abs(self.seconds_saved) >= _WORTH_SECONDS:
             waits = (
                 f"would have {'saved' if self.seconds_saved > 0 else 'added'} "

@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -53,9 +54,7 @@ def test_a_longer_idle_time_never_adds_a_load_nor_frees_memory(steps):
     times = [sum(gap for gap, _ in steps[: n + 1]) for n in range(len(steps))]
     records = [request(at, model, load=3) for at, (_, model) in zip(times, steps, strict=True)]
     plays = [replay(records, now=times[-1] + 500).play(idle) for idle in (30, 300, 3600, math.inf)]
-    assert all(
-        later.loads.keys() <= earlier.loads.keys() for earlier, later in zip(plays, plays[1:])
-    )
+    assert all(later.loads.keys() <= earlier.loads.keys() for earlier, later in pairwise(plays))
     assert [play.held_seconds for play in plays] == sorted(play.held_seconds for play in plays)
 
 

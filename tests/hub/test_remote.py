@@ -137,4 +137,5 @@ def test_suggestions_need_no_network(hub, remote):
     for suggestion in suggestions():
         (comparison,) = remote.comparisons(suggestion.catalogue(), Tuning(), WhatIf())
         assert comparison.choices[0].estimate.load.cold_seconds > 0
+        assert len(remote.curve(comparison.choices[0], WhatIf())) > 1
     assert hub.requests == []

@@ -10,6 +10,7 @@ from launcher.forecast.latency import RequestRecord
 from launcher.storage.export import write_csv
 from launcher.storage.history import SCHEMA_VERSION, History
 from launcher.storage.settings import SettingsFile
+from tests.support.records import request
 
 _WRITE_FOREVER = """
 import itertools, pathlib, sys
@@ -89,6 +90,15 @@ def test_a_kill_during_a_write_loses_nothing_that_was_written(home, writes):
     with closing(History(home / "h", pytest.fail)) as history:
         assert len(history.latest(RequestRecord, None)) >= done
     assert SettingsFile(home / "s", pytest.fail).now.port >= done
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("client", ["a;=1+1", 'a;"=1+1', "a\t@x", "a\n-1", " =1"])
+def test_no_locale_finds_a_formula_in_the_csv(home, client, delimiter):
+    write_csv(home / "out.csv", [request(0, client=client)])
+    with (home / "out.csv").open(encoding="utf-8-sig", newline="") as stream:
+        cells = [cell for line in csv.reader(stream, delimiter=delimiter) for cell in line]
+    assert not any(cell.strip('" ').startswith(tuple("=+-@")) for cell in cells)
 
 
 def test_csv_has_no_formulas_and_no_zero_for_unknown(home):

@@ -34,7 +34,7 @@ def _pieces(text, taken):
     return [*pieces, piece] if piece else pieces
 
 
-def write_scripted(path, text, then="", *, template=CHATML, keys=None, fills_in=False):
+def write_scripted(path, text, then="", *, template=CHATML, keys=None, fills_in=False, loops=False):
     taken = {CUE.encode(), b"ab", *(token.encode() for token in _CONTROL)}
     scripts = [_pieces(text, taken), _pieces(then, taken)]
     control = _CONTROL[: 5 if fills_in else 2]
@@ -52,7 +52,7 @@ def write_scripted(path, text, then="", *, template=CHATML, keys=None, fills_in=
             start, weight = 3 + token - len(base), 1e6
             embeddings[token, start] = 1
             token += 1
-        output[_END, start] = weight if script else 0
+        output[len(base) if loops else _END, start] = weight if script else 0
     values, mixed = np.zeros((_HEAD, width), np.float32), np.zeros((width, _HEAD), np.float32)
     values[0, 1], mixed[2, 0] = 1, 1000 / width**0.5
 

@@ -91,6 +91,7 @@ def launch(qtbot, app, hardware):
             app = Preheat(hardware=hardware)
         app.settings.update(port=0, standby=False)
         windows.append(Window(app))
+        windows[-1].resize(1240, 680)  # the offscreen platform's screen is smaller
         windows[-1].show()
         user = User(qtbot, windows[-1])
         user.waits(lambda: app.library.scanned)

@@ -3,7 +3,7 @@ import time
 import pytest
 from msgspec.structs import replace
 from PySide6.QtCore import QPointF
-from PySide6.QtWidgets import QAbstractButton, QComboBox
+from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox
 
 from launcher.forecast.diagnosis import Evidence, diagnose
 from launcher.forecast.latency import Transition
@@ -30,6 +30,7 @@ def happened(app, add_model):
 
 
 def remedies(latency):
+    QApplication.processEvents()  # a new button is shown in the next turn of the event loop
     return [b.text() for b in latency.why.findChildren(QAbstractButton) if b.isVisible()]
 
 

@@ -93,6 +93,8 @@ def test_get_models_carries_the_context_marks_what_is_here_and_forgets_a_table(
     user.clicks("Download Q8_0")
     user.waits(lambda: remote.pane.table.rows[0].cells[1].below == "✓ here")
     assert app.tuning_of(app.library.named("m-Q8_0")).context == 2048
+    user.window.resize(1900, 1000)
+    user.waits(lambda: remote.pane.curves.isVisible() and remote.pane.curves.speed.points)
     assert remote.pane.action.text() == "Show in My models"
     user.enters(remote.query, "o/missing")
     user.waits(lambda: remote.pane.advice._tone == "bad")

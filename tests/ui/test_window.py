@@ -5,14 +5,12 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent, QImage
+from PySide6.QtCore import QMimeData, QPoint, Qt, QUrl
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import (
     QAbstractButton,
-    QApplication,
     QComboBox,
     QFileDialog,
     QLabel,
@@ -23,14 +21,11 @@ from PySide6.QtWidgets import (
 
 from launcher.app import Preheat
 from launcher.models.synthetic import write_model
-from launcher.models.tuning import Tuning
 from launcher.storage.profile import Profile
 from launcher.ui import theme
 from launcher.ui.shell.single_instance import SingleInstance
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060
-from tests.support.scripted import write_scripted
-from tests.support.templates import SHAPES, thought
 from tests.support.widgets import named
 
 pytestmark = pytest.mark.engine
@@ -190,6 +185,7 @@ def test_the_machine_tab_shows_the_card_and_overrides_a_drive(app, add_model, la
     assert not (user.window.gpu_offer.isVisible() or app.settings.now.offer_gpu_engine)
     user.opens("Machine")
     user.sees("PCIe 4.0 x16 at most")
+    user.sees("of 12.0 GiB free")
     switch = next(b for b in user.visible(QAbstractButton) if b.text() == "Switch")
     builds = named(user, QComboBox, "Engine build")
     assert not switch.isEnabled()

@@ -16,7 +16,7 @@ from launcher.app.library.library import Library
 from launcher.app.planning.forecaster import Forecaster
 from launcher.common.errors import PreheatError, write_error
 from launcher.common.units import counted, rate_text
-from launcher.forecast.basis import Basis
+from launcher.forecast.basis import Basis, Point
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.footprint import rough_facts
 from launcher.forecast.machine import Machine, WhatIf
@@ -99,7 +99,7 @@ class Comparison:
 
 
 class RemoteModels:
-    """Every method but `rough` may use the network, and blocks."""
+    """Every method but `rough` and `curve` may use the network, and blocks."""
 
     def __init__(
         self, cache: Path, library: Library, downloads: Downloads, forecaster: Forecaster
@@ -172,15 +172,17 @@ class RemoteModels:
             )
         return comparison.best.offer, comparison.reason
 
+    def _destination(self, offer: Offer) -> str:
+        return str(offer.destinations(self._library.download_folder)[0])
+
     def _basis(
         self, model: Model, offer: Offer, tuning: Tuning, what_if: WhatIf, machine: Machine | None
     ) -> Basis:
         if offer.projector:  # it has no file yet, so its size alone counts
             projector = Projector("", offer.projector.size, offer.projector.identity)
             model = replace(model, projector=projector)
-        destination = str(offer.destinations(self._library.download_folder)[0])
         return self._forecaster.basis(
-            model, tuning, what_if, machine=machine, destination=destination
+            model, tuning, what_if, machine=machine, destination=self._destination(offer)
         )
 
     def rough(
@@ -207,6 +209,13 @@ class RemoteModels:
             if model.facts.kind in NOT_MODELS:
                 raise not_a_model(offer.name, model.facts.kind)
             return self._forecaster.refine(self._basis(model, offer, tuning, what_if, None), tuning)
+
+    def curve(self, choice: Choice, what_if: WhatIf) -> list[Point]:
+        """From what is known of it already."""
+        model, tuning = choice.estimate.model, choice.estimate.tuning
+        where = self._destination(choice.offer)
+        basis = self._forecaster.basis(model, tuning, what_if, ask=False, destination=where)
+        return basis.curve(tuning)
 
     def comparisons(
         self, catalogue: listing.Catalogue, tuning: Tuning, what_if: WhatIf

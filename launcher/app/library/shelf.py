@@ -33,6 +33,7 @@ _IDLE_POLL_SECONDS = 0.05
 class Holdings(NamedTuple):
     drive: Drive
     size: int
+    total: int | None
     free: int | None
 
     @property
@@ -113,7 +114,7 @@ class Shelf:
         for path, size in sizes.items():
             totals[self._forecaster.drive_of(path)] += size
         return [
-            Holdings(drive, size, usage[1] if (usage := _usage(drive.mount)) else None)
+            Holdings(drive, size, *(_usage(drive.mount) or (None, None)))
             for drive, size in totals.most_common()
         ]
 

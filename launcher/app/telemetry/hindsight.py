@@ -137,7 +137,9 @@ class Hindsight:
         left = own[-1] if own and own[-1].at >= (record.run or 0) else None
         why = f"It had been unloaded because {left.reason}." if left else ""
         if left and left.by_another_model:
-            return self._about_the_swap(why, [r.model for r in (*records, record)])
+            return self._about_the_swap(
+                why, record.model, [r.model for r in records if r != record]
+            )
         replay, kept = self._replay(records, changes), self._kept()
         present, remedies = self._settings.now.idle_seconds, []
         if record.at in replay.play(present, kept).loads:
@@ -150,8 +152,7 @@ class Hindsight:
                 remedies.append(Remedy(f"Unload after {idle}", take))
         return Explanation(why, remedies)
 
-    def _about_the_swap(self, why: str, used: Sequence[str]) -> Explanation:
-        *before, model = used
+    def _about_the_swap(self, why: str, model: str, before: Sequence[str]) -> Explanation:
         between = set(takewhile(lambda name: name != model, reversed(before)))
         crowd = frozenset((model, *between, *self._kept()))
         limit = self._settings.now.max_loaded_models

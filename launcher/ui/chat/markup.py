@@ -72,7 +72,7 @@ def style_sheet(colours: Colours, fixed_font: str) -> str:
 
 
 def prose_html(markdown: str, points: float) -> str:
-    return str(_WHOLE.render(markdown, {"points": points}))
+    return str(_WHOLE.render(markdown, {"points": points})).rstrip()
 
 
 def knows(language: str) -> bool:

@@ -57,7 +57,6 @@ class DefaultsDialog(QDialog):
             self._fields[name] = made
         self._problem = Callout()
         save = button("Save", self._save, primary=True)
-        save.setDefault(True)
         note = Label("They also serve every app that sends none of its own.", muted=True, wrap=True)
         body = card(Label("System prompt", muted=True), self.prompt, grid, grow=self.prompt)
         self.setLayout(
@@ -71,6 +70,7 @@ class DefaultsDialog(QDialog):
             )
         )
         self.setContentsMargins(16, 12, 16, 14)
+        save.setDefault(True)
         self.resize(620, 440)
 
     def _sampling(self) -> Sampling:

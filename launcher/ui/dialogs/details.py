@@ -73,7 +73,6 @@ class DetailsDialog(QDialog):
         self._aliases, self._problem, notes = column(spacing=2), Callout(), Callout()
         self.alias = field("New alias", "Another name for clients to use, such as gpt-4o-mini")
         add, close = button("Add alias", self._add), button("Close", self.accept)
-        add.setDefault(True)
         self.setLayout(
             column(
                 ElidedLabel(model.name, scale=1.3),
@@ -88,6 +87,7 @@ class DetailsDialog(QDialog):
         )
         self.setContentsMargins(16, 12, 16, 14)
         self.setMinimumWidth(620)
+        add.setDefault(True)
         close.setFocus()
         caveats = model.preset.caveats
         notes.display(

@@ -1,7 +1,6 @@
 """The two pictures of a forecast: load time by phase, and memory against each device."""
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import about_text, size_text
@@ -11,8 +10,8 @@ from launcher.forecast.load import LoadForecast
 from launcher.forecast.room import RAM
 from launcher.models.layout import Usage
 from launcher.ui.parts.cells import phases_text
-from launcher.ui.widgets.bars import Legend, StackedBar
-from launcher.ui.widgets.basics import ElidedLabel, Label, column
+from launcher.ui.widgets.bars import BarRows, Legend
+from launcher.ui.widgets.basics import column
 
 _MEMORY = {
     "weights": ("Weights", "The model itself."),
@@ -27,41 +26,10 @@ _MEMORY = {
 }
 
 
-class _BarRows(QWidget):
-    """Rows of a name, a bar and a figure."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._grid = QGridLayout(self)
-        self._grid.setContentsMargins(0, 0, 0, 0)
-        self._grid.setVerticalSpacing(3)
-        self._grid.setHorizontalSpacing(10)
-        self._rows: list[tuple[Label, StackedBar, Label]] = []
-
-    def display(self, rows: list[tuple[str, dict[str, float], float, str, str]]) -> None:
-        while len(self._rows) < len(rows):
-            widgets = (ElidedLabel(muted=True), StackedBar(""), Label())
-            widgets[0].setMaximumWidth(170)
-            widgets[2].setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-            for place, widget in enumerate(widgets):
-                self._grid.addWidget(widget, len(self._rows), place)
-            self._rows.append(widgets)
-        for number, shown in enumerate(self._rows):
-            for widget in shown:
-                widget.setVisible(number < len(rows))
-        for (title, bar, figure), (name, parts, full, total, words) in zip(
-            self._rows, rows, strict=False
-        ):
-            title.setText(name)
-            bar.setAccessibleName(name)
-            bar.display(parts, full, words)
-            figure.setText(total)
-
-
 class LoadBars(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._rows, self._legend = _BarRows(), Legend(LOAD_PHASES)
+        self._rows, self._legend = BarRows(), Legend(LOAD_PHASES)
         self.setLayout(column(self._rows, self._legend, spacing=6))
 
     def display(self, load: LoadForecast) -> None:
@@ -99,7 +67,7 @@ def _parts(use: Usage) -> dict[str, float]:
 class MemoryBars(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._rows, self._legend = _BarRows(), Legend(_MEMORY)
+        self._rows, self._legend = BarRows(), Legend(_MEMORY)
         self.setLayout(column(self._rows, self._legend, spacing=6))
 
     def display(self, estimate: Estimate) -> None:

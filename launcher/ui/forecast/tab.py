@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from PySide6.QtCore import QTimer, Signal
-from PySide6.QtGui import QResizeEvent, QShowEvent
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLayout, QWidget
 
 from launcher.app import Preheat
@@ -21,10 +21,10 @@ from launcher.storage.settings import Settings
 from launcher.ui.background import Background
 from launcher.ui.forecast.cards import LoadBars, MemoryBars
 from launcher.ui.forecast.context_slider import ContextSlider
-from launcher.ui.forecast.curves import Curves
 from launcher.ui.forecast.tuning_form import TuningForm
 from launcher.ui.parts.calibrate_button import CalibrateButton
 from launcher.ui.parts.crowd import on_change_of_crowd
+from launcher.ui.parts.curves import Curves
 from launcher.ui.parts.mover import Mover
 from launcher.ui.parts.what_if import WhatIfControls
 from launcher.ui.theme import Tone
@@ -35,7 +35,6 @@ from launcher.ui.widgets.switch import Switch
 if TYPE_CHECKING:
     from launcher.app.library.shelf import FasterDrive
 
-_TALL = 800
 _SETTLE_MILLISECONDS = 400  # a kept model reloads when its context changes
 
 
@@ -128,21 +127,19 @@ class ForecastTab(QWidget):
         for text, section, place in sections:
             toggles.append(button(text, partial(self._toggle, section, place)))
             toggles[-1].setCheckable(True)
-        self._toggles = toggles
         page = column(
             self._load_card,
             self._faster,
             self._fit_card,
             self._warnings,
             self._curves_card,
-            row(*toggles, None),
             *places,
             None,
             spacing=10,
         )
         page.setStretchFactor(self._curves_card, 1000)
         self._scroll = scrolling(page, "Forecast")
-        self.setLayout(column(self._scroll))
+        self.setLayout(column(self._scroll, row(*toggles, None)))
         self._await("Forecasting…")
 
     def _toggle(self, section: QWidget, place: QLayout) -> None:
@@ -155,11 +152,6 @@ class ForecastTab(QWidget):
             QTimer.singleShot(50, self, lambda: self._scroll.ensureWidgetVisible(section))
         elif section.isAncestorOf(self.what_if):
             self.what_if.reset()
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        """Where there is room for them, the model's settings start open."""
-        if self.height() >= _TALL and self._form.window() is not self.window():
-            self._toggles[0].click()
 
     def showEvent(self, event: QShowEvent) -> None:
         if self._app.library.scanned:

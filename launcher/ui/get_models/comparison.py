@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
@@ -12,6 +13,7 @@ from launcher.app.library.remote import Comparison
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import UNKNOWN, about_text, size_text
+from launcher.forecast.basis import Point
 from launcher.models.hub.card import Card
 from launcher.models.hub.listing import Catalogue
 from launcher.models.hub.reference import Reference
@@ -19,10 +21,11 @@ from launcher.models.scan import Listing
 from launcher.models.tuning import Tuning
 from launcher.ui.background import Background
 from launcher.ui.parts.cells import fit_cell, load_cell, problem_cell
+from launcher.ui.parts.curves import Curves
 from launcher.ui.parts.what_if import WhatIfControls
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.bars import Legend
-from launcher.ui.widgets.basics import Choice, ElidedLabel, Label, button, column, row, tip
+from launcher.ui.widgets.basics import Choice, ElidedLabel, Label, button, card, column, row, tip
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.table import Cell, Row, Table
 
@@ -35,6 +38,7 @@ _COLUMNS = {
     "Fits up to": "8,888,888",
     "Tokens/s": "888-888",
 }
+_ENOUGH_ROWS, _OTHER_LINES = 8, 26  # to see at once; of text, for all else with the curves
 _CONTEXTS: list[tuple[str, int | None]] = [
     ("Context: grows as needed", None),
     *((f"Context {tokens:,}", tokens) for tokens in (2048 << power for power in range(8))),
@@ -61,6 +65,9 @@ def _row(choice: FileChoice, comparison: Comparison, longest: float) -> Row:
             (name, size, Cell(), Cell(), problem_cell(estimate.model.problem), Cell(), Cell()),
         )
     load, most = estimate.load, estimate.fit.max_context
+    thousands = max(1, (most or 0) // 1024)
+    rough = thousands - (thousands % 8 if thousands > 32 else 0)
+    fits = f"~{rough}k" if estimate.rough else f"{most or 0:,}"
     return Row(
         offer.label,
         (
@@ -70,7 +77,7 @@ def _row(choice: FileChoice, comparison: Comparison, longest: float) -> Row:
             load_cell(load.cached_phases, longest),
             fit_cell(estimate),
             Cell(
-                f"{most:,}" if most else UNKNOWN if estimate.fit.verdict == "unknown" else "none",
+                fits if most else UNKNOWN if estimate.fit.verdict == "unknown" else "none",
                 hint="The largest context that fits, in tokens",
             ),
             Cell(estimate.speed.figures if estimate.speed else UNKNOWN),
@@ -100,23 +107,26 @@ class ComparisonPane(QWidget):
         self.table = Table("Files compared", _COLUMNS)
         self.table.picked.connect(self._pick)
         legend = Legend(LOAD_PHASES)
-        self.upgrades = Label(wrap=True)
+        self.upgrades, self.curves = Label(wrap=True), Curves()
+        self._curves_card, self._has_curves = card(self.curves, grow=self.curves), False
         self._basis = Label(muted=True, wrap=True)
         self.action = button("Download", self._act, primary=True)
         notes = column(self._basis)
+        middle = column(self.table, legend, self.upgrades, self._curves_card)
+        middle.setStretchFactor(self.table, 3)
+        middle.setStretchFactor(self._curves_card, 2)
         self.setLayout(
             column(
                 row(self._title, self._context, grow=self._title),
                 column(self._card, self._about, spacing=2),
                 self.advice,
                 row(Label("What if", muted=True), self.what_if, grow=self.what_if),
-                self.table,
-                legend,
-                self.upgrades,
+                middle,
                 row(notes, self.action, grow=notes),
-                grow=self.table,
+                grow=middle,
             )
         )
+        self._curves_card.hide()
         legend.display(
             {phase: (PHASE_LABELS[phase], PHASE_MEANINGS[phase]) for phase in LOAD_PHASES}
         )
@@ -137,6 +147,37 @@ class ComparisonPane(QWidget):
             _say(label, "")
         self.advice.display(text, tone)
         self._offer_action()
+        self._chart()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._place_curves()
+
+    def _place_curves(self) -> None:
+        """Only in room that the files do not need."""
+        rows = (
+            min(len(self.table.rows), _ENOUGH_ROWS)
+            * self.table.verticalHeader().defaultSectionSize()
+        )
+        spare = self.height() - rows - _OTHER_LINES * self.fontMetrics().height()
+        self._curves_card.setVisible(self._has_curves and spare > 0)
+
+    def _chart(self) -> None:
+        choice, what_if = self._selected(), self.what_if.value
+        usable = (
+            choice
+            if choice and choice.estimate.pace and not choice.estimate.model.problem
+            else None
+        )
+
+        def show(points: list[Point]) -> None:
+            self._has_curves = len(points) > 1
+            if usable and self._has_curves:
+                self.curves.display(usable.estimate, points)
+            self._place_curves()
+
+        self._background.run(
+            "curves", lambda: self._remote.curve(usable, what_if) if usable else [], show
+        )
 
     def _progress(self, change: object) -> None:
         if isinstance(change, Listing) and self.comparison:
@@ -154,11 +195,10 @@ class ComparisonPane(QWidget):
         self.clear("Comparing…")
         self._catalogue, self._unfetched, self._picked = catalogue, unfetched, None
         self._title.setText(catalogue.title)
-        card = catalogue.card
-        if card != Card():
+        if (about := catalogue.card) != Card():
             _say(
                 self._card,
-                f"Licence: {card.license or UNKNOWN} · Updated: {card.updated or UNKNOWN}",
+                f"Licence: {about.license or UNKNOWN} · Updated: {about.updated or UNKNOWN}",
             )
             self._background.run(
                 "summary", lambda: self._remote.summary(catalogue) or "", partial(_say, self._about)
@@ -210,6 +250,7 @@ class ComparisonPane(QWidget):
         _say(self.upgrades, comparison.upgrades)
         _say(self._basis, f"{comparison.basis}{images} {comparison.left_out}".strip())
         self._offer_action()
+        self._chart()
 
     def _selected(self) -> FileChoice | None:
         choices = self.comparison.choices if self.comparison else ()
@@ -219,6 +260,7 @@ class ComparisonPane(QWidget):
 
     def _pick(self, name: str) -> None:
         self._picked = name
+        self._chart()
         self._offer_action()
 
     def _offer_action(self) -> None:

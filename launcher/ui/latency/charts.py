@@ -79,6 +79,8 @@ class LatencyCharts(QWidget):
         self._compared.invertY(True)
         self.canvas.ci.layout.setColumnStretchFactor(0, 5)
         self.canvas.ci.layout.setColumnStretchFactor(1, 2)
+        self.canvas.ci.layout.setRowStretchFactor(0, 3)
+        self.canvas.ci.layout.setRowStretchFactor(1, 2)
         self.waits, self.compared = (
             _Stack(self._waits, horizontal=False),
             _Stack(self._compared, horizontal=True),
@@ -212,7 +214,7 @@ class LatencyCharts(QWidget):
             else None
         )
         axis.setTicks([decades] if decades else None)
-        axis.setLabel("First token" + " (log)" * self.is_logarithmic, color=colour("muted").name())
+        axis.setLabel("Wait" + " (log)" * self.is_logarithmic, color=colour("muted").name())
         symbols = ("x" if record.ttft is None else _MARKS.get(record.start) for record in records)
         self.marks.setData(
             [

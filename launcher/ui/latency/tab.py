@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 _REDRAW_MILLISECONDS = 400
 _DAY = 86_400
 _PERIODS = {"Last 24 hours": _DAY, "Last 7 days": 7 * _DAY, "All time": None}
-_WIDE = 1150  # from here on the list stands beside the charts
+_WIDE = 980  # from here on the list stands beside the charts
 
 
 class _Found(NamedTuple):

@@ -13,6 +13,7 @@ from launcher.forecast.check_report import Line
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.ui.background import Background
 from launcher.ui.machine.check_card import CheckCard
+from launcher.ui.machine.space import Place, Space, places_of
 from launcher.ui.parts.calibrate_button import CalibrateButton
 from launcher.ui.parts.engine_installer import EngineInstaller
 from launcher.ui.theme import Tone
@@ -51,7 +52,7 @@ class MachineTab(QWidget):
         self._engines = app.engines
         self._installer = installer
         installer.changed.connect(self._installer_changed)
-        self._check = CheckCard(app, background)
+        self._check, self._space = CheckCard(app, background), Space()
         self._shape: object = None
         self._problems_shown: object = None
         self._values: dict[tuple[str, str], Label] = {}
@@ -71,6 +72,7 @@ class MachineTab(QWidget):
         )
         content = column(
             self._problems,
+            self._space,
             self._gpus,
             card(Label("Computer", scale=1.1), self._computer, self._drives),
             card(
@@ -95,18 +97,22 @@ class MachineTab(QWidget):
         self._timer.stop()
 
     def refresh(self) -> None:
-        if not self._background.is_busy("machine"):
-            self._background.run(
-                "machine",
-                lambda: (
-                    self._app.doctor.examine(fresh=False),
-                    self._engines.builds(),
-                    self._app.doctor.check_tables(),
-                ),
-                lambda found: self._display(*found),
-            )
+        def work() -> tuple[Report, list[Build], dict[str, list[Line]], list[Place]]:
+            report = (doctor := self._app.doctor).examine(fresh=False)
+            places = places_of(self._app, report)
+            return report, self._engines.builds(), doctor.check_tables(), places
 
-    def _display(self, report: Report, builds: list[Build], checks: dict[str, list[Line]]) -> None:
+        if not self._background.is_busy("machine"):
+            self._background.run("machine", work, lambda found: self._display(*found))
+
+    def _display(
+        self,
+        report: Report,
+        builds: list[Build],
+        checks: dict[str, list[Line]],
+        places: list[Place],
+    ) -> None:
+        self._space.display(places)
         self._check.display(report.checks, checks)
         readings = {gpu.id: gpu_readings(gpu) for gpu in report.gpus}
         shape = (

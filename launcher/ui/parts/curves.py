@@ -38,7 +38,7 @@ class Curve(QWidget):
         self._ticks: Sequence[float] = (0, 1)
 
     def sizeHint(self) -> QSize:
-        return QSize(260, self.fontMetrics().height() * 8)
+        return QSize(260, self.fontMetrics().height() * 6)
 
     def display(
         self,

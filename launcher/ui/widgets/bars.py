@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QBrush, QPainter, QPainterPath, QPaintEvent, QPen
-from PySide6.QtWidgets import QSizePolicy, QWidget
+from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
 
 from launcher.ui.theme import colour
-from launcher.ui.widgets.basics import Label, row, tip
+from launcher.ui.widgets.basics import ElidedLabel, Label, row, tip
 
 
 def _fill(painter: QPainter, area: QRectF, series: str) -> None:
@@ -62,6 +62,37 @@ class StackedBar(QWidget):
                 x = self.width() * self._limit / self._full
                 painter.setPen(QPen(colour("bad"), 3))
                 painter.drawLine(QPointF(x, 0), QPointF(x, self.height()))
+
+
+class BarRows(QWidget):
+    """Rows of a name, a bar and a figure."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setVerticalSpacing(3)
+        self._grid.setHorizontalSpacing(10)
+        self._rows: list[tuple[Label, StackedBar, Label]] = []
+
+    def display(self, rows: list[tuple[str, dict[str, float], float, str, str]]) -> None:
+        while len(self._rows) < len(rows):
+            widgets = (ElidedLabel(muted=True), StackedBar(""), Label())
+            widgets[0].setMaximumWidth(170)
+            widgets[2].setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+            for place, widget in enumerate(widgets):
+                self._grid.addWidget(widget, len(self._rows), place)
+            self._rows.append(widgets)
+        for number, shown in enumerate(self._rows):
+            for widget in shown:
+                widget.setVisible(number < len(rows))
+        for (title, bar, figure), (name, parts, full, total, words) in zip(
+            self._rows, rows, strict=False
+        ):
+            title.setText(name)
+            bar.setAccessibleName(name)
+            bar.display(parts, full, words)
+            figure.setText(total)
 
 
 class _Swatch(QWidget):
