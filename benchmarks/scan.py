@@ -1,4 +1,4 @@
-"""The header reader against `gguf.GGUFReader`, how a scan and the history grow, and a large library."""
+"""The header reader against `gguf.GGUFReader`, and a library and a history as they grow."""
 
 import shutil
 import sqlite3

@@ -10,6 +10,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.parsing import (
     parse_context,
     parse_duration,
+    parse_port,
     parse_prompt_length,
     parse_size,
     unquote,
@@ -179,9 +180,7 @@ def _cards(as_json: Json = False) -> None:
 def _serve(
     model: Annotated[str | None, typer.Argument(help="For requests that name no model.")] = None,
     context: Context = None,
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 11435.")
-    ] = None,
+    port: Annotated[str | None, typer.Option(metavar="N", help="Default: 11435.")] = None,
     idle: Annotated[
         str | None, typer.Option(metavar="5m", help="Unload after this long, or “never”.")
     ] = None,
@@ -195,11 +194,12 @@ def _serve(
         str | None, typer.Option(envvar="PREHEAT_API_KEY", help="The key that clients must send.")
     ] = None,
 ) -> None:
-    """Runs the OpenAI and Ollama endpoint without a window."""
+    """Runs the endpoint for OpenAI, Anthropic and Ollama apps, without a window."""
     from launcher.cli import running
 
     _parsed("--idle", idle, parse_duration)
-    overrides = _given(port=port, idle=idle, host=host, api_key=api_key)
+    number = _parsed("--port", port, lambda text: parse_port(text, least=0))  # 0 takes any
+    overrides = _given(port=number, idle=idle, host=host, api_key=api_key)
     running.serve(model, _parsed("--ctx", context, parse_context), overrides, keep_warm)
 
 

@@ -76,8 +76,8 @@ def parse_number(text: str, what: str, low: float, high: float, *, whole: bool =
     return sign * number
 
 
-def parse_port(text: str) -> int:
-    return int(parse_number(text, "a port", 1, 65535, whole=True))
+def parse_port(text: str, least: int = 1) -> int:
+    return int(parse_number(text, "a port", least, 65535, whole=True))
 
 
 def parse_context(text: str) -> int:
