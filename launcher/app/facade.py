@@ -106,13 +106,14 @@ class Preheat:
                 paging,
                 self.aside,
                 FileWatch(self.residents, library),
-                self._page_cache,
             ),
             self._prepare,
         )
+        self._caching = WatchLoop((self._page_cache,))  # apart, as a game cannot wait for its read
         self.conversations.cleared.connect(lambda: supervisor.post(Forget()))
         for signal in (settings.changed, supervisor.loaded, supervisor.departed, self.aside.held):
             signal.connect(self._watches.wake)
+            signal.connect(self._caching.wake)
 
     # These services are made when they are first used, because they are slow to import.
 
@@ -219,11 +220,13 @@ class Preheat:
         self.aside.look()  # a game may be running already
         self.residents.start(self._power.lets_go())
         self._watches.start()
+        self._caching.start()
 
     def close(self) -> None:
         self.library.close()
         self.downloads.close()
         self._page_cache.close()
+        self._caching.close()
         self._watches.close()
         self._supervisor.close()
         self._dry_runs.close()

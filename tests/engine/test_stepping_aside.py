@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import pytest
 
 from launcher.app import Preheat
+from launcher.app.watches.page_cache import CacheKeeper
 from launcher.common.units import GIB, MIB
 from launcher.hardware.probe import Hardware
 from launcher.hardware.programs import ProgramFinder
@@ -80,7 +82,7 @@ def test_a_listed_program_gets_the_machine_and_the_conversation_survives(app, ad
         if app.hardware.evict(kept.files):
             wait_for(
                 lambda: (
-                    app._watches.wake() or app.hardware.cached(kept.files).size >= kept.size_bytes
+                    app._caching.wake() or app.hardware.cached(kept.files).size >= kept.size_bytes
                 )
             )
     assert clock.look(3) == "quest.py"
@@ -89,6 +91,17 @@ def test_a_listed_program_gets_the_machine_and_the_conversation_survives(app, ad
     again = ask(app, kept, STORY).finished
     assert again.reused_tokens == again.prompt_tokens - 1
     assert app.settings.now.kept == (kept.path,)
+
+
+def test_a_long_read_into_the_page_cache_does_not_delay_it(app, tiny, tmp_path, monkeypatch):
+    reading, over = threading.Event(), threading.Event()
+    monkeypatch.setattr(CacheKeeper, "tend", lambda *_: reading.set() or over.wait(60))
+    app.settings.update(step_aside=True, step_aside_for=("quest.py",), keep_cached=True)
+    app.start()
+    assert reading.wait(60)
+    with playing(tmp_path / "quest.py"):
+        wait_for(lambda: app.residents.aside_for, 30)
+        over.set()
 
 
 def test_the_card_can_be_taken_back_and_the_switch_is_obeyed(app, tmp_path):

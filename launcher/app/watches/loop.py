@@ -1,4 +1,4 @@
-"""The background thread that runs the watches."""
+"""A background thread that runs watches in turn."""
 
 import logging
 import threading
@@ -18,7 +18,7 @@ class Watch(Protocol):
 
 
 class WatchLoop(threading.Thread):
-    def __init__(self, watches: Sequence[Watch], first: Callable[[], None]) -> None:
+    def __init__(self, watches: Sequence[Watch], first: Callable[[], None] = lambda: None) -> None:
         super().__init__(name="watches", daemon=True)
         self._watches = watches
         self._first = first
