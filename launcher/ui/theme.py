@@ -109,6 +109,9 @@ QMenu {{ background: {card}; border: 1px solid {border}; padding: 4px; }}
 QMenu::item {{ padding: 5px 18px 5px 10px; border-radius: 4px; color: {text}; }}
 QMenu::item:selected {{ background: {selected}; }}
 QMenu::item:disabled {{ color: {muted}; }}
+QMenu::indicator {{ width: 11px; height: 11px; left: 6px; border: 1px solid {muted};
+    border-radius: 3px; }}
+QMenu::indicator:checked {{ background: {accent}; border-color: {accent}; }}
 QMenu::separator {{ height: 1px; background: {border}; margin: 4px 6px; }}
 QListWidget::item {{ padding: 5px 6px; color: {text}; }}
 QListWidget::item:selected {{ background: {selected}; }}

@@ -166,7 +166,7 @@ class SettingsDialog(QDialog):
             self._switch(
                 "warm_up",
                 "Warm up after loading",
-                "Runs one token, so that the first request does not pay for it.",
+                "Runs the model briefly, so that the first request does not pay for that.",
             ),
             self._switch(
                 "standby",

@@ -64,9 +64,9 @@ class ModelActions:
         from launcher.ui.dialogs.details import DetailsDialog  # start-up does without
 
         dialog = DetailsDialog(self._app, self._background, model, self._window)
-        dialog.open()
-        if for_alias:
+        if for_alias:  # first, or Enter would press the button that had the focus at the start
             dialog.alias.setFocus()
+        dialog.open()
 
     def _copy(self, text: str) -> None:
         QApplication.clipboard().setText(text)

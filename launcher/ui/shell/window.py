@@ -109,7 +109,7 @@ class Window(QWidget):
         if width == 0:
             self._show_list(False)
         Floating(self, self.lists, self.tabs, self.gpu_offer, self.mover, self.messages)
-        self.my_models.table.setFocus()
+        (self.tabs if width == 0 else self.my_models.table).setFocus()
 
     def _connect(self) -> None:
         app, background = self.app, self.background
