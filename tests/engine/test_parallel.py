@@ -151,6 +151,7 @@ def test_a_busy_program_is_named_and_its_replies_and_loads_teach_nothing(app, sl
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it keeps no account of ended workers")
+@pytest.mark.alone
 def test_a_worker_that_has_ended_is_not_taken_for_another_program(app, slow):
     rivals, worker = app._recorder._rivals, psutil.Process(ask(app, slow).resident.pid)
     before, spent = rivals.read(), sum(worker.cpu_times()[:2])
@@ -161,7 +162,7 @@ def test_a_worker_that_has_ended_is_not_taken_for_another_program(app, slow):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no nice")
 def test_a_program_of_low_priority_counts_as_busy():
-    work = "import os, time; os.nice(19)\nwhile time.process_time() < 0.3: pass"
+    work = "import os, time; os.nice(19); t = time.process_time\nn = t()\nwhile t() < n + 0.3: pass"
     cpus, niced = range(psutil.cpu_count()), psutil.cpu_times().nice
     subprocess.run([sys.executable, "-c", work], check=True, start_new_session=True)
     whole = psutil.cpu_times()
@@ -169,6 +170,7 @@ def test_a_program_of_low_priority_counts_as_busy():
     assert busy_seconds(cpus) > whole.user + whole.system + niced
 
 
+@pytest.mark.alone
 def test_the_threads_give_way_and_come_back_within_one_reply(app, slow):
     cpus = len(app.hardware.cpus())
     if cpus < 2:

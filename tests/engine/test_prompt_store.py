@@ -138,6 +138,7 @@ def test_a_state_is_not_restored_for_less_than_it_costs(app, model):
     assert ask(app, model, [*LONG[:1000], 7]).finished.reused_tokens == 1000
 
 
+@pytest.mark.alone
 def test_the_diagnosis_says_where_a_prompt_first_differs_and_stores_no_words(app, add_model):
     model = app.library.resolve(add_model("slow", shapes.SLOW))
     for _ in range(3):
