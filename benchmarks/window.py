@@ -20,6 +20,8 @@ from launcher.storage.profile import Profile
 from tests.support.scripted import write_scripted
 
 _LONG_TOKENS = 10_000
+# Never said. It makes a model heavy enough for a few hundred tokens/s, as on a very fast card.
+_BULK = "".join(f"{number:05}" for number in range(2500))
 _CODE = "def step(items, limit=3):\n    return [f'{x!r}' for x in items if x > limit]  # few\n\n"
 _LONG_REPLIES = {  # a model says each over and over
     "Markdown": "## A part\n\nSome **bold** words, a [link](https://example.org) and `code`.\n\n"
@@ -115,7 +117,9 @@ def stalls(profile: Profile, model_path: Path) -> None:
 
     choose(model_path)
     opening = longest(
-        lambda: getattr(window.pages["Latency"].content, "charts", None),
+        lambda: (
+            (c := getattr(window.pages["Latency"].content, "charts", None)) and c.canvas.isVisible()
+        ),
         lambda: window.show_tab("Latency"),
         3,
     )
@@ -136,8 +140,9 @@ def stalls(profile: Profile, model_path: Path) -> None:
 
     for name, text in _LONG_REPLIES.items():
         next(b for b in chat.findChildren(QPushButton) if b.text() == "New chat").click()
-        choose(write_scripted(profile.data / f"{name}.gguf", text, loops=True))
-        chat.input.setPlainText("Go on.")
+        choose(write_scripted(profile.data / f"{name}.gguf", text, _BULK, loops=True))
+        chat.input.setPlainText("Go on.")  # which loads it
+        longest(lambda: app.status.resident and app.status.resident.target.model == app.chosen)
         started = time.perf_counter()
         stall = longest(lambda: used() > _LONG_TOKENS + 100, chat.send.click)
         pace = f"{_LONG_TOKENS / (time.perf_counter() - started):.0f} tokens/s"

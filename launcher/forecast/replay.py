@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from launcher.common.turns import give_way
 from launcher.common.units import about_text, counted
 from launcher.forecast.latency import RequestRecord, Transition
 from launcher.forecast.waits import usual_loads
@@ -90,6 +91,7 @@ class Replay:
         memory, loads = _Memory(idle), {}
         run: float | None = -math.inf
         for at, event in self._events:
+            give_way()
             if isinstance(event, Transition):
                 memory.expire(at)
                 if not (event.model in kept and event.by_keep_alive):

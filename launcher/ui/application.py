@@ -26,9 +26,9 @@ _TRAY_PATIENCE_MILLISECONDS = 10_000  # at login the tray may start after Prehea
 # Qt takes Python's lock anew for every cell that it draws. At the default of 5 ms, each of those
 # would wait that long behind a background thread.
 _SWITCH_SECONDS = 0.0001
-_COLLECT_MILLISECONDS = 1000
+_COLLECT_MILLISECONDS, _BUSY_COLLECT_MILLISECONDS = 1000, 200
 _YOUNG_OBJECTS = 5000
-_ROUNDS_PER_FULL_COLLECTION = 50
+_ROUNDS_PER_FULL_COLLECTION = 200
 
 
 def plugin_folder() -> Path:
@@ -57,7 +57,9 @@ def _collect_on_the_gui_thread(qt: QApplication) -> None:
     rounds = itertools.count(1)
 
     def collect() -> None:
-        if gc.get_count()[0] > _YOUNG_OBJECTS:
+        due = gc.get_count()[0] > _YOUNG_OBJECTS
+        timer.setInterval(_BUSY_COLLECT_MILLISECONDS if due else _COLLECT_MILLISECONDS)
+        if due:
             gc.collect(1 if next(rounds) % _ROUNDS_PER_FULL_COLLECTION else 2)
 
     gc.disable()

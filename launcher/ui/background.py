@@ -60,6 +60,27 @@ class Background(QObject):
 
         return post
 
+    def batched(self, slot: Callable[[list[T]], object]) -> Callable[[T], None]:
+        """As `on_gui`, for what comes in floods: `slot` gets all that came since its last turn."""
+        waiting: list[T] = []
+        lock = threading.Lock()
+
+        def hand_over() -> None:
+            with lock:
+                items, waiting[:] = list(waiting), []
+            slot(items)
+
+        post = self.on_gui(hand_over)
+
+        def add(item: T) -> None:
+            with lock:
+                waiting.append(item)
+                if len(waiting) > 1:
+                    return
+            post()
+
+        return add
+
     def relay(
         self, signal: Signal[...], slot: Callable[..., object], owner: QObject | None = None
     ) -> None:

@@ -44,11 +44,13 @@ class Answer:
         self._splitter: Splitter | None = None
         self.tokens: int | None = None  # of the whole conversation
 
-    def hear(self, piece: Piece) -> None:
-        if self._splitter is None:
-            self._splitter = splitter(piece.opening.reading, Generate())
-        self.tokens = (self.tokens or piece.opening.prompt_tokens) + 1
-        self._show(self._splitter.feed(piece))
+    def hear(self, pieces: list[Piece]) -> None:
+        if not pieces:
+            return
+        opening = pieces[0].opening
+        self._splitter = self._splitter or splitter(opening.reading, Generate())
+        self.tokens = (self.tokens or opening.prompt_tokens) + len(pieces)
+        self._show([part for piece in pieces for part in self._splitter.feed(piece)])
 
     def _show(self, parts: list[Part]) -> None:
         self.view.add(

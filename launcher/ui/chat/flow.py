@@ -7,6 +7,7 @@ from markdown_it.token import Token
 from launcher.ui.chat.markup import blocks_of
 
 CHUNK_LENGTH = 2000
+_CODE_LENGTH = 600  # highlighted text is several times slower to lay out
 
 
 class Chunk(NamedTuple):
@@ -22,13 +23,15 @@ def _last_start(tokens: list[Token]) -> int:
     return max(blocks, default=0) or max(items, default=0)
 
 
-def _seam(lines: list[str]) -> int:
-    """Where to cut code: before a line at the margin after an empty one, as a highlighter most
-    likely starts afresh there."""
+def _seam(lines: list[str]) -> int | None:
+    """Where code can be cut so that a highlighter most likely starts afresh: after a line that
+    is in no long string or comment."""
     for at in range(len(lines) - 1, len(lines) // 2, -1):
-        if not lines[at - 1].strip() and lines[at][:1].strip():
+        code = "".join(lines[:at])
+        in_string = any(code.count(quote) % 2 for quote in ('"""', "'''", "`"))
+        if not (in_string or code.rfind("/*") > code.rfind("*/")):
             return at
-    return max(1, len(lines) - 1)
+    return None
 
 
 class Flow:
@@ -68,8 +71,8 @@ class Flow:
             self._rest, self._continues = "\n".join(lines[end:]), False
             return True
         content = [line + "\n" for line in fence.content.split("\n")[:-1]]
-        if len(self._rest) > CHUNK_LENGTH and len(content) > 1:
-            cut = _seam(content)
+        cut = _seam(content) if len(self._rest) > _CODE_LENGTH else None
+        if cut := cut or (len(content) - 1 if len(self._rest) > CHUNK_LENGTH and content else 0):
             self._settled.append(code._replace(text="".join(content[:cut])))
             self._rest, self._continues = "\n".join([lines[0], *lines[1 + cut :]]), True
             return True

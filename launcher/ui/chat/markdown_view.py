@@ -6,9 +6,11 @@ from PySide6.QtWidgets import QFrame, QSizePolicy, QTextBrowser, QWidget
 
 from launcher.ui.background import Background, while_alive
 from launcher.ui.chat import markup
-from launcher.ui.chat.flow import CHUNK_LENGTH, Chunk, Flow
+from launcher.ui.chat.flow import Chunk, Flow
 from launcher.ui.theme import Colours, colours
 from launcher.ui.widgets.basics import ElidedLabel, column, copy_button, row, scaled, tip
+
+_DRAWN_AT_ONCE = 400  # characters
 
 
 class TextView(QTextBrowser):
@@ -110,12 +112,14 @@ class MarkdownView(QWidget):
 
     @property
     def is_behind(self) -> bool:
-        return self._fed < len(self.text)
+        return self._fed < len(self.text) or len(self._views) < len(self._flow.chunks)
 
-    def draw(self) -> None:
-        new = self.text[self._fed : self._fed + CHUNK_LENGTH // 2]
-        self._fed += len(new)
-        self._flow.feed(new)
+    def draw(self) -> bool:
+        """It adds one chunk at most, and says whether it did: Qt styles and shows that later."""
+        if len(self._views) >= len(self._flow.chunks):
+            new = self.text[self._fed : self._fed + _DRAWN_AT_ONCE]
+            self._fed += len(new)
+            self._flow.feed(new)
         chunks = self._flow.chunks
         same = 0
         for view, chunk in zip(self._views, chunks, strict=False):
@@ -124,9 +128,16 @@ class MarkdownView(QWidget):
             same += 1
         while len(self._views) > same:
             self._remove(self._views.pop())
-        self._views += map(self._append, chunks[same:])
-        for view, chunk in list(zip(self._views, chunks, strict=True))[max(0, same - 2) :]:
+        self._views += map(self._append, chunks[same : same + 1])
+        for view, chunk in list(zip(self._views, chunks, strict=False))[max(0, same - 2) :]:
             view.display(chunk)
+        return len(self._views) > same
+
+    def shed(self) -> bool:
+        """Deletes its last chunk, if it has one. Deleting hundreds at once takes too long."""
+        if had := bool(self._views):
+            self._remove(self._views.pop())
+        return had
 
     def _remove(self, view: _ChunkView) -> None:
         card = self._cards.pop(view, None)

@@ -239,7 +239,7 @@ class ChatTab(QWidget):
         self.transcript.set_busy(True)
         self.transcript.display(self.turns, keeping=keeping)
         answer = Answer(self.transcript.begin_reply(model.name), model.name)
-        hear = self._background.on_gui(partial(self._hear, answer))
+        hear = self._background.batched(partial(self._hear, answer))
         job = self._app.residents.submit(
             model, request_for(self.turns, with_images=sees), CLIENT, hear
         )
@@ -247,17 +247,17 @@ class ChatTab(QWidget):
         self.send.setText("Stop")
         self.input.setFocus()
 
-    def _hear(self, answer: Answer, event: Piece | Outcome) -> None:
+    def _hear(self, answer: Answer, events: list[Piece | Outcome]) -> None:
         sending = self._sending
         if not sending or sending.answer is not answer:
             return
-        if isinstance(event, Outcome):
-            self._end(sending, event)
+        before = answer.tokens or 0
+        answer.hear([event for event in events if isinstance(event, Piece)])
+        if isinstance(last := events[-1], Outcome):
+            self._end(sending, last)
             return
-        first = answer.tokens is None
-        answer.hear(event)
-        self.transcript.draw_soon(at_once=first)
-        if first or (answer.tokens or 0) % _GAUGE_TOKENS == 0:
+        self.transcript.draw_soon(at_once=not before)
+        if not before or (answer.tokens or 0) // _GAUGE_TOKENS != before // _GAUGE_TOKENS:
             self._measure()
 
     def _end(self, sending: _Sending, outcome: Outcome | None) -> None:

@@ -141,6 +141,7 @@ class Transcript(QScrollArea):
         self._background = background
         self.views: list[Question | Reply] = []
         self._unbuilt: deque[Turn] = deque()
+        self._leaving: list[Question | Reply] = []
         self._busy, self._follows = False, True
         self._empty = Label(
             "Ask something below. Each reply shows how long it took, and why.",
@@ -170,8 +171,9 @@ class Transcript(QScrollArea):
     def display(self, turns: Sequence[Turn], *, keeping: int = 0) -> None:
         """The first so many are the same as before."""
         while len(self.views) > keeping:
-            (view := self.views.pop()).hide()
-            view.deleteLater()
+            self._leaving.append(view := self.views.pop())
+            self._box.removeWidget(view)
+            view.hide()
         self._unbuilt, self._follows = deque(turns[len(self.views) :]), True
         self._empty.setVisible(not turns)
         self._draw()
@@ -197,6 +199,7 @@ class Transcript(QScrollArea):
         self.views.append(view)
         self._box.addWidget(view)
         view.again.setVisible(not self._busy)
+        view.show()  # now, before the model takes the cores
 
     def _add_reply(self, model: str) -> Reply:
         place = len(self.views)
@@ -218,6 +221,11 @@ class Transcript(QScrollArea):
             reply.add(turn.thinking, turn.text)
             reply.end(turn)
 
+    def _shed(self) -> None:
+        view = self._leaving[-1]
+        if not (isinstance(view, Reply) and (view.answer.shed() or view.thoughts.shed())):
+            self._leaving.pop().deleteLater()
+
     def _draw(self) -> None:
         until = time.perf_counter() + _TURN_SECONDS
         while time.perf_counter() < until:
@@ -225,7 +233,11 @@ class Transcript(QScrollArea):
             if self._unbuilt:
                 self._build(self._unbuilt.popleft())
             elif behind := next(filter(None, (reply.undrawn() for reply in replies)), None):
-                behind.draw()
+                if behind.draw():
+                    break
+            elif self._leaving:
+                self._shed()
+                break
             else:
                 return
-        self._timer.start(_STREAM_MILLISECONDS if self._busy else _BREATH_MILLISECONDS)
+        self._timer.start(_BREATH_MILLISECONDS)

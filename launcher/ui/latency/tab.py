@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from launcher.ui.latency.charts import LatencyCharts
 
 _REDRAW_MILLISECONDS = 400
+_CPU_SHARE = 0.1  # of a core, for following a long history while a model needs the rest
 _DAY = 86_400
 _PERIODS = {"Last 24 hours": _DAY, "Last 7 days": 7 * _DAY, "All time": None}
 _WIDE = 980  # from here on the list stands beside the charts
@@ -51,6 +52,7 @@ class _Found(NamedTuple):
     timeline: Timeline
     rows: list[Row]
     alternatives: list[Alternative]
+    seconds: float  # that finding it took
 
 
 class LatencyTab(QWidget):
@@ -88,8 +90,9 @@ class LatencyTab(QWidget):
         self._soon = QTimer(self, singleShot=True, interval=_REDRAW_MILLISECONDS)
         self._soon.timeout.connect(self._refresh_when_free)
         told = app.telemetry
-        for signal in (told.recorded, told.refused, told.transitioned, app.settings.changed):
+        for signal in (told.recorded, told.refused, told.transitioned):
             background.relay(signal, self._refresh_soon)
+        background.relay(app.settings.changed, lambda *_: self.isVisible() and self.refresh())
 
     def _arrange(self) -> None:
         for choice in (self._model, self._client):  # a long name must not widen the window
@@ -143,9 +146,10 @@ class LatencyTab(QWidget):
 
         def work() -> _Found:
             importlib.import_module("launcher.ui.latency.charts")
+            started = time.thread_time()
             timeline = app.telemetry.timeline(scope, chosen)
             others = app.hindsight.alternatives(scope.since) if timeline.waits.requests else []
-            return _Found(timeline, rows_of(timeline), others)
+            return _Found(timeline, rows_of(timeline), others, time.thread_time() - started)
 
         if self.charts is None:
             self.overview.headline.setText("Loading the charts…")
@@ -162,6 +166,7 @@ class LatencyTab(QWidget):
             QTimer.singleShot(5, self, partial(self._display, found))
             return
         self._shown = shown = found.timeline
+        self._soon.setInterval(max(_REDRAW_MILLISECONDS, round(1000 * found.seconds / _CPU_SHARE)))
         for choice, names in ((self._model, shown.models), (self._client, shown.clients)):
             wanted = choice.value
             if not choice.view().isVisible():
