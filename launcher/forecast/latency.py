@@ -44,7 +44,7 @@ class Transition(Struct, frozen=True):
         return self.reason.endswith(("took its place", "another model was asked for"))
 
 
-class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Holds no text of a prompt or a reply."""
 
     at: float  # seconds since the epoch

@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Iterator
 
+from launcher.common.turns import give_way
+
 _CLOCK_GRAIN_NS = 30_000_000  # two changes within this may get the same time
 _State = tuple[int, int, int, int] | None
 
@@ -36,4 +38,5 @@ class Stamps:
         for files in (False, True):
             for path, state in states:
                 if path.endswith(".gguf") == files:
+                    give_way()
                     yield self._unsure or _state(path) != state

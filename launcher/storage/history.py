@@ -17,7 +17,7 @@ from launcher.forecast.latency import RequestRecord, Transition
 from launcher.forecast.samples import LoadSample, ReadSample, Trial
 
 SCHEMA_VERSION = 1
-_PAGE = 1000
+_PAGE = 250
 
 
 Row = RequestRecord | Transition | LoadSample | ReadSample | Trial
@@ -112,17 +112,18 @@ class History:
             stored, waiting = self._attempt(read) or [], self._waiting(kind, model)
         return [*_decoded(kind, reversed(stored)), *waiting][-(limit or 0) :]
 
-    def every(self, kind: type[R]) -> Iterator[R]:
-        """Oldest first, a page at a time, so that it takes little memory and holds up no one."""
-        query, last = f"SELECT id, data FROM {_TABLES[kind]} WHERE id > ? ORDER BY id LIMIT ?", 0
+    def every(self, kind: type[R], after: int = 0) -> Iterator[tuple[int, R]]:
+        """As `numbered`, a page at a time, so that it takes little memory and holds up no one."""
+        query = f"SELECT id, data FROM {_TABLES[kind]} WHERE id > ? ORDER BY id LIMIT ?"
         while True:
             with self._lock:
-                page = self._attempt(partial(_fetch, query, (last, _PAGE)))
+                page = self._attempt(partial(_fetch, query, (after, _PAGE)))
                 waiting = [] if page else self._waiting(kind, None)
-            yield from (row for _, row in (*_decoded(kind, page or ()), *waiting))
+            yield from _decoded(kind, page or ())
+            yield from (pair for pair in waiting if pair[0] > after)
             if not page:
                 return
-            last = page[-1][0]
+            after = page[-1][0]
 
     def _waiting(self, kind: type[R], model: str | None) -> list[tuple[int, R]]:
         rows = [(of, row) for of, row in self._unsaved if isinstance(row, kind)]

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from launcher.app.telemetry.timeline import Scope
 from launcher.forecast.latency import RequestRecord
 from launcher.storage.export import write_csv
 from launcher.storage.history import SCHEMA_VERSION, History
@@ -118,3 +119,16 @@ def test_csv_has_no_formulas_and_no_zero_for_unknown(home):
         failed["disk_seconds"],
     ) == ("'", 'a,"b"\n', "", "")
     assert answered["disk_seconds"] == "2.0"
+
+
+def test_the_timeline_follows_new_rows_and_a_history_that_began_anew(app):
+    def numbers():
+        return [(n, record.model) for n, record in app.telemetry.timeline(Scope()).requests]
+
+    for count, name in enumerate("ab", 1):
+        app._history.add(request(0, name), name)
+        assert numbers() == [(1, "a"), (2, "b")][:count]
+    app._history.close()
+    app.profile.history.write_bytes(b"damaged" * 1000)
+    app._history.add(request(0, "c"), "c")
+    assert numbers() == [(1, "c")]

@@ -14,6 +14,7 @@ from launcher.app.planning.forecaster import Forecaster
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.common.errors import PreheatError
+from launcher.common.turns import give_way
 from launcher.common.units import GIB, about_text, size_text
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import Drive
@@ -112,6 +113,7 @@ class Shelf:
         sizes |= {m.projector.path: m.projector.size for m in listing.models if m.projector}
         totals: Counter[Drive] = Counter()
         for path, size in sizes.items():
+            give_way()
             totals[self._forecaster.drive_of(path)] += size
         return [
             Holdings(drive, size, *(_usage(drive.mount) or (None, None)))

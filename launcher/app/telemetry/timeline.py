@@ -1,11 +1,14 @@
 """The history as it is shown and exported."""
 
 import math
+import threading
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
 from launcher.app.telemetry.learning import Learning
 from launcher.app.telemetry.recorder import Recorder
+from launcher.common.turns import give_way
 from launcher.forecast.latency import RequestRecord, Summary, Transition, summarize
 from launcher.forecast.waits import Waits, waits_of
 from launcher.storage.export import write_csv
@@ -41,6 +44,8 @@ class Telemetry:
 
     def __init__(self, history: History, recorder: Recorder, learning: Learning) -> None:
         self._history = history
+        self._counted: deque[tuple[int, RequestRecord]] = deque(maxlen=COUNTED_REQUESTS)
+        self._lock = threading.Lock()
         self.recorded = recorder.recorded
         self.refused = recorder.refused
         self.transitioned = recorder.transitioned
@@ -60,17 +65,33 @@ class Telemetry:
     def last_used(self, model: str) -> float | None:
         return next((row.at for row in self._history.latest(RequestRecord, 1, model)), None)
 
+    def _period(self, since: float) -> list[tuple[int, RequestRecord]]:
+        """It reads only what is new, unless the history no longer has what was read last."""
+        history, counted = self._history, self._counted
+        with self._lock:
+            new = history.every(RequestRecord, counted[-1][0] - 1 if counted else 0)
+            if not counted or next(new, None) != counted[-1]:
+                counted.clear()
+                newest = max(
+                    (number for number, _ in history.numbered(RequestRecord, 1)), default=0
+                )
+                new = history.every(RequestRecord, newest - COUNTED_REQUESTS)
+            for pair in new:
+                give_way()
+                counted.append(pair)
+            return [pair for pair in counted if pair[1].at >= since]
+
     def events(
         self, since: float, until: float = math.inf
     ) -> tuple[list[RequestRecord], list[Transition]]:
-        records = self._history.numbered(RequestRecord, COUNTED_REQUESTS, since=since)
+        records = self._period(since)
         changes = self._history.numbered(Transition, COUNTED_REQUESTS, since=since)
         return [r for _, r in records if r.at <= until], [c for _, c in changes if c.at <= until]
 
     def timeline(self, scope: Scope, chosen: str | None = None) -> Timeline:
         """The summary is of the chosen model, or of the last one that answered if that has not."""
         history = self._history
-        period = history.numbered(RequestRecord, COUNTED_REQUESTS, since=scope.since)
+        period = self._period(scope.since)
         own = [
             (number, record)
             for number, record in period
@@ -94,4 +115,4 @@ class Telemetry:
         )
 
     def export_csv(self, path: Path) -> None:
-        write_csv(path, self._history.every(RequestRecord))
+        write_csv(path, (record for _, record in self._history.every(RequestRecord)))

@@ -3,6 +3,7 @@
 import time
 
 from launcher.app.telemetry.timeline import Timeline
+from launcher.common.turns import give_way
 from launcher.common.units import seconds_text, speed_text
 from launcher.forecast.latency import RequestRecord, Transition
 from launcher.ui.parts.cells import phases_text
@@ -62,6 +63,7 @@ def describe(number: int, record: RequestRecord) -> str:
 
 
 def _request_row(number: int, record: RequestRecord) -> Row:
+    give_way()
     causes = dict.fromkeys(_CAUSES.get(c.code, c.code.replace("-", " ")) for c in record.causes)
     note = f"slow: {', '.join(causes)}" if causes else _STARTS[record.start]
     below, hint = " · ".join(filter(None, (ending(record), note))), describe(number, record)

@@ -92,7 +92,9 @@ class LatencyTab(QWidget):
         told = app.telemetry
         for signal in (told.recorded, told.refused, told.transitioned):
             background.relay(signal, self._refresh_soon)
-        background.relay(app.settings.changed, lambda *_: self.isVisible() and self.refresh())
+        background.relay(
+            app.settings.changed, lambda *_: self.refresh() if self.isVisible() else None
+        )
 
     def _arrange(self) -> None:
         for choice in (self._model, self._client):  # a long name must not widen the window
