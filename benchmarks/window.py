@@ -123,6 +123,7 @@ def stalls(profile: Profile, model_path: Path) -> None:
         lambda: window.show_tab("Latency"),
         3,
     )
+    opening = max(opening, longest(lambda: True))  # they are painted after they are filled
     print(f"Longest stall while the charts are first opened: {opening:.0f} ms")
     verdict(
         "Longest stall in ms, load, with the charts shown",

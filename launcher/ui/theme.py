@@ -97,6 +97,7 @@ QPushButton:disabled, QPushButton#primary:disabled {{
 QLineEdit, QComboBox, QPlainTextEdit, QTextEdit, QListWidget, QTableView {{
     background: {card}; border: 1px solid {border}; border-radius: 7px; outline: none; }}
 QLineEdit, QComboBox {{ padding: 5px 8px; }}
+QTableView {{ padding-bottom: 5px; }}
 QLineEdit:focus, QComboBox:focus, QPlainTextEdit:focus {{ border-color: {accent}; }}
 QTextEdit:focus, QListWidget:focus, QTableView:focus {{ border-color: {focus}; }}
 QLineEdit:disabled, QComboBox:disabled {{ color: {muted}; background: {raised}; }}

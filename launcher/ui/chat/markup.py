@@ -19,6 +19,7 @@ _FORMATTERS = {
     dark: HtmlFormatter(style=style, noclasses=True, nowrap=True)
     for dark, style in ((False, "xcode"), (True, "github-dark"))
 }
+_USUAL_LANGUAGES = ("python", "bash", "json", "javascript")
 _lexers: dict[str, Lexer | None] = {"": None}
 
 
@@ -85,6 +86,12 @@ def learn(language: str) -> None:
         _lexers[language] = get_lexer_by_name(language, stripnl=False, ensurenl=False)
     except ClassNotFound:
         _lexers[language] = None
+
+
+def learn_the_usual() -> None:
+    """Ahead of a reply, which leaves no core for it."""
+    for language in _USUAL_LANGUAGES:
+        learn(language)
 
 
 def code_html(code: str, language: str, colours: Colours) -> str:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFrame, QScrollArea, QSizePolicy, QWidget
 
 from launcher.storage.chats import Turn
 from launcher.ui.background import Background
+from launcher.ui.chat import markup
 from launcher.ui.chat.markdown_view import MarkdownView, TextView
 from launcher.ui.chat.pictures import thumbnail
 from launcher.ui.widgets.basics import (
@@ -159,6 +160,7 @@ class Transcript(QScrollArea):
         self.setAlignment(Qt.AlignmentFlag.AlignHCenter)
         for widget in (page, self.viewport()):
             widget.setAutoFillBackground(False)
+        background.run("lexers", markup.learn_the_usual)
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._draw)
         bar = self.verticalScrollBar()

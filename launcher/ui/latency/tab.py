@@ -20,6 +20,7 @@ from launcher.common.files import replacing
 from launcher.common.phases import PHASE_LABELS, PHASE_MEANINGS, REQUEST_PHASES
 from launcher.common.units import seconds_text
 from launcher.forecast.replay import Alternative
+from launcher.storage.settings import Settings
 from launcher.ui.background import Background
 from launcher.ui.latency.overview import Overview
 from launcher.ui.latency.rows import COLUMNS, ending, rows_of
@@ -92,9 +93,7 @@ class LatencyTab(QWidget):
         told = app.telemetry
         for signal in (told.recorded, told.refused, told.transitioned):
             background.relay(signal, self._refresh_soon)
-        background.relay(
-            app.settings.changed, lambda *_: self.refresh() if self.isVisible() else None
-        )
+        background.relay(app.settings.changed, self._settings_changed)
 
     def _arrange(self) -> None:
         for choice in (self._model, self._client):  # a long name must not widen the window
@@ -127,13 +126,21 @@ class LatencyTab(QWidget):
         if event.type() == QEvent.Type.PaletteChange and self.charts:
             self._refresh_soon()
 
+    def _settings_changed(self, before: Settings, after: Settings) -> None:
+        if before.idle != after.idle and self.isVisible():
+            self.refresh()
+        else:
+            self._refresh_soon()
+
     def _refresh_soon(self, *_: object) -> None:
         if self.isVisible() and not self._soon.isActive():
             self._soon.start()
 
     def _refresh_when_free(self) -> None:
-        """Only a lane's newest result is shown, so a stream of requests could starve it."""
-        if self._background.is_busy("latency"):
+        """Only a lane's newest result is shown, so a stream of requests could starve it. A load
+        needs every core."""
+        statuses = self._app.residents.snapshot.models.values()
+        if self._background.is_busy("latency") or any(s.stage == "loading" for s in statuses):
             self._soon.start()
         else:
             self.refresh()

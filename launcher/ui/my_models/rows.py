@@ -110,8 +110,9 @@ class ModelRows:
         for ask in (False, True):
             unsettled = []
             for model in waiting:
-                # A dry run would take the CPU from a request that is being timed.
-                while ask and app.residents.snapshot.is_working and not superseded():
+                # Only a first forecast is worth taking the CPU from a request that is being timed.
+                can_wait = ask or (model.key, model.identity) in self._outlooks
+                while can_wait and app.residents.snapshot.is_working and not superseded():
                     time.sleep(0.2)
                 if superseded():
                     return

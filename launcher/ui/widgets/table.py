@@ -7,13 +7,14 @@ from PySide6.QtCore import (
     QAbstractTableModel,
     QModelIndex,
     QPersistentModelIndex,
+    QPoint,
     QPointF,
     QRect,
     QRectF,
     Qt,
     Signal,
 )
-from PySide6.QtGui import QFontMetrics, QPainter, QResizeEvent
+from PySide6.QtGui import QFontMetrics, QPainter, QPixmap, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QStyle,
@@ -22,13 +23,15 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from launcher.ui.theme import Tone, colour
+from launcher.ui.theme import Tone, colour, colours
 from launcher.ui.widgets.bars import paint_stack
 from launcher.ui.widgets.basics import scaled, tip
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
 _LEAST_FOR_WORDS = 190
+_MOST_DRAWN = 200  # cells that are kept as pictures
+_SELECTED = QStyle.StateFlag.State_Selected
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 # Looked up once: the view asks for every role of every cell, and Qt's enums are slow to reach.
 _DISPLAY, _TOOLTIP, _ACCESSIBLE = (
@@ -128,13 +131,26 @@ class _Painter(QStyledItemDelegate):
         self._plain, self._small = parent.font(), scaled(parent.font(), 0.92)
         self._strong = scaled(parent.font(), bold=True)
         self._badge = scaled(parent.font(), 0.92, bold=True)
+        self._drawn: dict[tuple[int, int], tuple[object, QPixmap]] = {}
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        cell = self._rows.rows[index.row()].cells[index.column()]
-        painter.save()
-        if option.state & QStyle.StateFlag.State_Selected:
-            painter.fillRect(option.rect, colour("selected"))
-        area = option.rect.adjusted(8, 4, -6, -4)
+        """Most cells look as they did, and drawing one takes dozens of calls into Qt."""
+        row, column = place = index.row(), index.column()
+        cell, rect = self._rows.rows[row].cells[column], option.rect
+        selected, ratio = _SELECTED in option.state, painter.device().devicePixelRatioF()
+        look = (cell, rect.size(), selected, ratio, colours())
+        if (drawn := self._drawn.get(place)) is None or drawn[0] != look:
+            if len(self._drawn) > _MOST_DRAWN:
+                self._drawn.clear()
+            picture = QPixmap(rect.size() * ratio)
+            picture.setDevicePixelRatio(ratio)
+            picture.fill(colour("selected" if selected else "card"))
+            with QPainter(picture) as own:
+                self._draw(own, cell, QRect(QPoint(), rect.size()).adjusted(8, 4, -6, -4))
+            drawn = self._drawn[place] = (look, picture)
+        painter.drawPixmap(rect, drawn[1])
+
+    def _draw(self, painter: QPainter, cell: Cell, area: QRect) -> None:
         upper, lower = (
             area.adjusted(0, 0, 0, -area.height() // 2),
             area.adjusted(0, area.height() // 2, 0, 0),
@@ -154,7 +170,6 @@ class _Painter(QStyledItemDelegate):
         elif cell.below and not cell.badge:
             painter.setFont(self._small)
             paint_text(painter, lower, cell.below, "warn" if cell.alarm else "muted")
-        painter.restore()
 
 
 class Table(QTableView):
