@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.common import ONE_B, WORK, generated, spread, verdict
 from benchmarks.servers import LlamaServer, PreheatServer, Reply, Server, Setup, options_parser
 from launcher.common.reading import read_through
-from launcher.common.units import size_text
+from launcher.common.units import MIB, size_text
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.header import read_header
@@ -85,14 +85,23 @@ def _throttled(path: Path, rate: float) -> Iterator[None]:
         group.rmdir()
 
 
-def _bare_read(path: Path) -> float:
+def _make_cold(path: Path, touch_memory: bool) -> None:
+    """A virtual machine may hand free memory back to its host. Then the first use of each page
+    costs more than reading it did, and a bare read never uses one."""
     assert _HARDWARE.evict([str(path)])
+    if touch_memory:
+        with _ballast(300 * MIB):
+            pass
+
+
+def _bare_read(path: Path, touch_memory: bool) -> float:
+    _make_cold(path, touch_memory)
     started = time.perf_counter()
     sum(read_through([str(path)]))
     return time.perf_counter() - started
 
 
-def _ask(server: Server, seed: int, *, warm: bool = False) -> Reply:
+def _ask(server: Server, seed: int, *, warm: bool = False, touch_memory: bool = False) -> Reply:
     try:
         if isinstance(server, PreheatServer):
             server.install()
@@ -100,7 +109,7 @@ def _ask(server: Server, seed: int, *, warm: bool = False) -> Reply:
         if warm:
             server.ask([{"role": "user", "content": "Hi"}])
         else:
-            assert _HARDWARE.evict(server.files)
+            _make_cold(server.model, touch_memory)
         return server.ask(_question(seed), _REPLY_TOKENS)
     finally:
         server.stop()
@@ -112,7 +121,9 @@ def _spread_of_routers() -> float:
 
 
 def main() -> None:
-    options = options_parser(__doc__, ("disk", "sata-ssd")).parse_args()
+    parser = options_parser(__doc__, ("disk", "sata-ssd"))
+    parser.add_argument("--touch-memory", action="store_true", help="before each cold turn")
+    options = parser.parse_args()
     setup = Setup(path := _model())
     os.sync()
     # With repacking the peer would need the whole model in RAM.
@@ -126,9 +137,10 @@ def main() -> None:
                 with (
                     nullcontext() if part == "disk" else _throttled(path, DRIVE_CLASSES[part].rate)
                 ):
-                    reads[part].append(_bare_read(path))
+                    reads[part].append(_bare_read(path, options.touch_memory))
                     for server in (PreheatServer(setup), peer):
-                        replies[part, server.name].append(_ask(server, seed))
+                        reply = _ask(server, seed, touch_memory=options.touch_memory)
+                        replies[part, server.name].append(reply)
     print(f"{size_text(path.stat().st_size)}, prompts of {warm[0].prompt_tokens} tokens")
     print(f"experts that a prompt used: {_spread_of_routers():.0%}")
     prompts = [reply.ttft for reply in warm]

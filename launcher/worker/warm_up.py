@@ -4,6 +4,7 @@ The engine picks a kernel by the number of tokens in a batch, and for attention 
 the conversation is, so one token reaches few of them.
 """
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -37,9 +38,14 @@ def _run(context: Context, count: int, behind: int = 0, sequences: int = 1) -> N
 def fetch_kernels(context: Context) -> None:
     """Each process still takes the compiled ones from the driver's cache. The usual go first."""
     until = time.perf_counter() + _MOST_FETCHING_SECONDS
-    for count in (_LONG, _MEDIUM, *reversed(_SHORT)):
-        if time.perf_counter() < until:
-            _run(context, count)
+    paces: list[float] = []  # tokens/s; the second is without the fetching
+    for count in (_LONG, _LONG, min(BATCH_TOKENS, context.size), _MEDIUM, *reversed(_SHORT)):
+        started = time.perf_counter()
+        tokens = int(min(count, max(paces, default=math.inf) * (until - started)))
+        if tokens < 1:
+            break
+        _run(context, tokens)
+        paces.append(tokens / (time.perf_counter() - started))
     _clear(context)
 
 
