@@ -9,7 +9,7 @@ from launcher.models import names
 from launcher.models.kinds import hinted_kind
 
 _PREFERRED = ("F16", "BF16", "Q8_0")
-_NOT_OF_THE_NAME = re.compile(r"mmproj|\b(model|i1|imat|imatrix|projector|vision)\b|[\W_]")
+_NOT_OF_THE_NAME = re.compile(r"mmproj|\b(model|i1|imat|imatrix)\b|[\W_]")
 
 
 class Suitor(NamedTuple):
@@ -24,6 +24,12 @@ def is_projector(path: str) -> bool:
 def _family(path: str) -> str:
     unlabelled = names.QUANTIZATION.sub("", names.stem(os.path.basename(path)))
     return _NOT_OF_THE_NAME.sub("", unlabelled.lower())
+
+
+def _named_family(projector: str) -> str:
+    """A model may be called “Vision”. Without “mmproj” beside it, that word is the file's kind."""
+    family = _family(projector)
+    return family if is_projector(projector) else re.sub("projector|vision", "", family)
 
 
 def _rank(path: str) -> tuple[int, str]:
@@ -50,7 +56,7 @@ class Neighbourhood:
             return []
         family, alone = _family(model), len(self._families) <= 1
         found = [
-            Suitor(path, own in family if (own := _family(path)) else alone)
+            Suitor(path, own in family if (own := _named_family(path)) else alone)
             for path in self._projectors
         ]
         return sorted(found, key=lambda one: (not one.by_name, _family(one.path) != family))

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from launcher.models.describe import Describer
+from launcher.models.projectors import Neighbourhood
 from launcher.models.scan import Scanner
 from launcher.models.stores import Root
 from launcher.models.synthetic import write_model
@@ -61,3 +62,10 @@ def test_ollama_s_manifest_names_the_projector(tmp_path):
     manifest.parent.mkdir(parents=True)
     manifest.write_text(json.dumps({"layers": layers}))
     assert _pairs(tmp_path) == {"see:latest": str(files["projector"].relative_to(tmp_path))}
+
+
+@pytest.mark.parametrize("name", ["Vision", "Llama-Vision"])
+def test_a_model_may_be_called_vision(name):
+    around = Neighbourhood.by_names([f"{name}.gguf", "Llama.gguf", f"mmproj-{name}.gguf"])
+    suitors = (around.suitors(f"{model}.gguf") for model in (name, "Llama"))
+    assert [found[0].by_name for found in suitors] == [True, False]
