@@ -44,7 +44,10 @@ def is_slow(record: RequestRecord, usual: Summary, *, cpu_rival: bool = False) -
         record.load_seconds or wait > 3 * (usual.steady_median or wait)
     ):
         return True
-    return speed is not None and speed < max(_READING_PACE, 0.6 * (usual.tokens_per_second or 0))
+    if speed is None or speed < _READING_PACE:
+        return speed is not None
+    pace, tokens = usual.tokens_per_second or speed, record.output_tokens or 0
+    return speed < 0.6 * pace and tokens / speed - tokens / pace >= _LONG_SECONDS / 2
 
 
 def _is_large(seconds: float, record: RequestRecord) -> bool:

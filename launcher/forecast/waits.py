@@ -26,6 +26,7 @@ _BY_CAUSE = {
     "busy-cpu": "busy",
 }
 _TELLING_TOKENS = 16  # a shorter prompt's time is mostly overhead
+_TELLING_AT_FIRST = 256  # a load that a request waits for leaves it the warm-up
 
 
 class Waits(NamedTuple):
@@ -45,16 +46,14 @@ class Waits(NamedTuple):
 
     @property
     def avoided_sentence(self) -> str:
-        parts = [
-            f"{what} avoided {'an unknown wait' if seconds is None else about_text(seconds)}"
-            for what, seconds in (
-                ("warm models", self.avoided_loading),
-                ("saved prompts", self.avoided_reading),
-            )
+        avoided = {"warm models": self.avoided_loading, "saved prompts": self.avoided_reading}
+        return " ".join(
+            f"What {what} avoided is unknown."
+            if seconds is None
+            else f"{what.capitalize()} avoided about {about_text(seconds)}."
+            for what, seconds in avoided.items()
             if seconds != 0
-        ]
-        words = ", and ".join(parts)
-        return f"{words[0].upper()}{words[1:]} (estimated)." if parts else ""
+        )
 
 
 def usual_loads(records: Sequence[RequestRecord]) -> dict[str, float]:
@@ -71,7 +70,8 @@ def _seconds_per_token(records: Sequence[RequestRecord]) -> dict[str, float]:
     seconds: dict[str, float] = defaultdict(float)
     for record in records:
         read = (record.prompt_tokens or 0) - (record.reused_tokens or 0)
-        if read >= _TELLING_TOKENS and not record.disturbed:
+        enough = _TELLING_TOKENS if record.start == "steady" else _TELLING_AT_FIRST
+        if read >= enough and not record.disturbed:
             tokens[record.model] += read
             seconds[record.model] += record.phases.get("prefill", 0.0)
     return {model: seconds[model] / count for model, count in tokens.items()}

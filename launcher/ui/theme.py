@@ -119,6 +119,7 @@ QListWidget::item:selected {{ background: {selected}; }}
 QPushButton#quiet {{ background: transparent; border-color: transparent; color: {muted};
     padding: 2px 6px; text-align: left; }}
 QPushButton#quiet:hover {{ background: {raised}; color: {text}; }}
+QPushButton#quiet:disabled {{ color: {border}; }}
 QPushButton#quiet:focus {{ border-color: {accent}; }}
 QTextEdit#flat {{ background: transparent; border: none; }}
 QFrame#bubble {{ background: {raised}; border-radius: 10px; }}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.forecast.diagnosis import Evidence, diagnose
+from launcher.forecast.diagnosis import Evidence, diagnose, is_slow
 from launcher.forecast.latency import Cause, Transition, summarize
 from launcher.forecast.replay import Replay, alternative, most_telling
 from launcher.forecast.waits import waits_of
@@ -70,7 +70,16 @@ def test_the_waits_add_up_by_cause_and_what_was_avoided_is_priced():
     assert waits.by_source == {"loading": 20, "prefill": 2.1, "queue": 3, "busy": 4, "off_card": 0}
     assert waits.sentence == "4 requests waited 29 s in all, 69% of it for models to load."
     assert (waits.avoided_loading, waits.avoided_reading) == (60, 2)
-    assert "an unknown wait" in waits_of(records[1:], records[1:]).avoided_sentence
+    assert (
+        "What warm models avoided is unknown."
+        in waits_of(records[1:], records[1:]).avoided_sentence
+    )
+
+
+@pytest.mark.parametrize(("tokens", "slow"), [(16, False), (200, True)])
+def test_a_reply_is_slow_only_if_its_pace_cost_time(tokens, slow):
+    usual = summarize([request(0, output_tokens=100, tokens_per_second=60.0)])
+    assert is_slow(request(9, output_tokens=tokens, tokens_per_second=24.0), usual) == slow
 
 
 def test_every_large_cause_is_named():
@@ -85,3 +94,9 @@ def test_every_large_cause_is_named():
 def test_a_load_that_another_request_waited_for_was_not_ahead(reason, ahead):
     first = request(0, load=0.01, paid_ahead={"disk": 9}, load_reason=reason)
     assert ("Loading ahead" in summarize([first]).sentence) == ahead
+
+
+def test_a_short_first_prompt_sets_no_price_for_reused_tokens():
+    first = request(0, load=1, prefill=2, prompt_tokens=30, reused_tokens=0)
+    records = [first, request(9, prompt_tokens=35, reused_tokens=30)]
+    assert waits_of(records, records).avoided_reading is None

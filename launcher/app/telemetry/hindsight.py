@@ -135,7 +135,8 @@ class Hindsight:
         records, changes = self._telemetry.events(record.at - _LOOK_BACK_SECONDS, record.at)
         own = [c for c in changes if c.model == record.model and c.kind == "unload"]
         left = own[-1] if own and own[-1].at >= (record.run or 0) else None
-        why = f"It had been unloaded because {left.reason}." if left else ""
+        is_news = left and left.reason not in (record.load_reason or "")
+        why = f"It had been unloaded because {left.reason}." if left and is_news else ""
         if left and left.by_another_model:
             return self._about_the_swap(
                 why, record.model, [r.model for r in records if r != record]
@@ -157,7 +158,7 @@ class Hindsight:
         crowd = frozenset((model, *between, *self._kept()))
         limit = self._settings.now.max_loaded_models
         if not self._fits(MOST_LOADED_MODELS)(crowd):
-            return Explanation(f"{why} They do not fit side by side; a smaller file might.")
+            return Explanation(f"{why} They do not fit side by side; a smaller file might.".strip())
         if len(crowd) <= limit:
             return Explanation(why)
         take = partial(self._settings.update, max_loaded_models=len(crowd))

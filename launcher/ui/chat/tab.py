@@ -239,6 +239,8 @@ class ChatTab(QWidget):
         self.transcript.set_busy(True)
         self.transcript.display(self.turns, keeping=keeping)
         answer = Answer(self.transcript.begin_reply(model.name), model.name)
+        if question and question.images:
+            answer.view.timings.setText("Looking at the image…")
         hear = self._background.batched(partial(self._hear, answer))
         job = self._app.residents.submit(
             model, request_for(self.turns, with_images=sees), CLIENT, hear

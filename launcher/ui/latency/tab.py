@@ -224,9 +224,8 @@ class LatencyTab(QWidget):
                 or self.why.label.text() != words
             ):
                 self._said = said
-                self.why.display(
-                    words, "warn", [(r.label, partial(self._take, r)) for r in why.remedies]
-                )
+                fixes = [(remedy.label, partial(self._take, remedy)) for remedy in why.remedies]
+                self.why.display(words, "warn", fixes, beside=self.width() >= _WIDE)
 
         self._background.run("explain", lambda: self._app.hindsight.explain(record), show)
 

@@ -81,11 +81,11 @@ class MachineTab(QWidget):
                 row(self._builds, self._switch, None),
             ),
             self._check,
-            row(CalibrateButton(app, background), copy, None),
             None,
             spacing=10,
         )
-        self.setLayout(column(scrolling(content, "Machine")))
+        tools = row(CalibrateButton(app, background), copy, None)
+        self.setLayout(column(scrolling(content, "Machine"), tools))
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
         self._timer.timeout.connect(self.refresh)
 

@@ -46,8 +46,10 @@ class MyModels(QWidget):
             self._ask_for_folder,
             hint="You can also drop folders or GGUF files on the window.",
         )
-        details = quiet_button("Details…", self._actions.show_details, "A right click has more.")
-        foot = row(self._summary, details, grow=self._summary)
+        self._details = quiet_button(
+            "Details…", self._actions.show_details, "A right click has more."
+        )
+        foot = row(self._summary, self._details, grow=self._summary)
         self.setLayout(
             column(row(self.filter, add), self.table, self._notices, foot, grow=self.table)
         )
@@ -147,3 +149,4 @@ class MyModels(QWidget):
         else:
             summary = counted(len(shown), "model") + self._drives
         self._summary.setText(summary)
+        self._details.setEnabled(self.table.selected is not None)

@@ -40,7 +40,9 @@ def _holding(app: Preheat, resident: Resident) -> str:
     watts = sum(
         g.watts for g in app.hardware.last_gpus if g.id in used and g.watts and not g.busy_percent
     )
-    return f"Holds {size_text(buffers.offloaded.total)} on the GPU" + (
+    split = resident.plan.command.computes_on_cpu or resident.kv_in_ram
+    rest = f" and {size_text(buffers.ram.total)} of RAM" if split else ""
+    return f"Holds {size_text(buffers.offloaded.total)} on the GPU{rest}" + (
         f", idling at {watts:.0f} W" if watts else ""
     )
 
