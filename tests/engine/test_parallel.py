@@ -161,13 +161,12 @@ def test_a_worker_that_has_ended_is_not_taken_for_another_program(app, slow):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no nice")
+@pytest.mark.alone
 def test_a_program_of_low_priority_counts_as_busy():
-    work = "import os, time; os.nice(19); t = time.process_time\nn = t()\nwhile t() < n + 0.3: pass"
-    cpus, niced = range(psutil.cpu_count()), psutil.cpu_times().nice
-    subprocess.run([sys.executable, "-c", work], check=True, start_new_session=True)
-    whole = psutil.cpu_times()
-    assert whole.nice - niced > 0.1
-    assert busy_seconds(cpus) > whole.user + whole.system + niced
+    work = "import os, time; os.nice(19)\nwhile time.process_time() < 0.6: sum(range(10**5))"
+    before = busy_seconds(cpus := range(psutil.cpu_count()))
+    subprocess.run([sys.executable, "-S", "-c", work], check=True)
+    assert busy_seconds(cpus) - before > 0.4
 
 
 @pytest.mark.alone
