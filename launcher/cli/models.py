@@ -65,7 +65,7 @@ def list_models(folders: list[str], as_json: bool) -> None:
     elif listing.models:
         rows = [
             (
-                ", ".join((m.name, *m.aliases)),
+                ", ".join(m.listed_names),
                 parameters_text(m.facts.parameters),
                 m.facts.quantization or UNKNOWN,
                 size_text(m.size_bytes),

@@ -138,6 +138,10 @@ class Model(Struct, frozen=True):
         return f"{self.path}#{self.tag}" if self.tag else self.path
 
     @property
+    def listed_names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases)
+
+    @property
     def license(self) -> str | None:
         return self.facts.license or self.preset.license
 

@@ -61,7 +61,7 @@ async def tags(request: Request) -> Response:
     entries = [
         {**_entry(model), "name": name, "model": name, "modified_at": _moment(model.modified or 0)}
         for model in await usable_models(request)
-        for name in (model.name, *model.aliases)
+        for name in model.listed_names
     ]
     return wire.json_response({"models": entries})
 

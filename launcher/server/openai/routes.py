@@ -30,7 +30,7 @@ def _card(model: Model, name: str) -> Json:
 
 async def models(request: Request) -> Response:
     listed = await usable_models(request)
-    cards = [_card(model, name) for model in listed for name in (model.name, *model.aliases)]
+    cards = [_card(model, name) for model in listed for name in model.listed_names]
     return wire.json_response({"object": "list", "data": cards})
 
 

@@ -72,7 +72,9 @@ class Flow:
             return True
         content = [line + "\n" for line in fence.content.split("\n")[:-1]]
         cut = _seam(content) if len(self._rest) > _CODE_LENGTH else None
-        if cut := cut or (len(content) - 1 if len(self._rest) > CHUNK_LENGTH and content else 0):
+        if not cut and len(self._rest) > CHUNK_LENGTH and content:
+            cut = len(content) - 1
+        if cut:
             self._settled.append(code._replace(text="".join(content[:cut])))
             self._rest, self._continues = "\n".join([lines[0], *lines[1 + cut :]]), True
             return True

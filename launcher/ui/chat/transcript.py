@@ -37,12 +37,14 @@ class Question(QWidget):
         text, more = TextView("Your message"), len(turn.text) - _SHOWN_OF_A_QUESTION
         rest = f"… (and {more:,} more characters)" if more > 0 else ""
         text.setPlainText(turn.text[:_SHOWN_OF_A_QUESTION] + rest)
-        pictures = [row(*(thumbnail(image, 120) for image in turn.images), None)] * bool(
-            turn.images
-        )
+        parts = column()
+        if turn.images:
+            parts.addLayout(row(*(thumbnail(image, 120) for image in turn.images), None))
+        if turn.text:
+            parts.addWidget(text)
         bubble = QFrame()
         bubble.setObjectName("bubble")
-        bubble.setLayout(column(*pictures, *([text] if turn.text else [])))
+        bubble.setLayout(parts)
         bubble.setContentsMargins(14, 9, 14, 9)
         self.again = quiet_button("Edit", edit, "Change this message, and send it again.")
         tools = row(None, copy_button(lambda: turn.text, "your message"), self.again, spacing=0)
