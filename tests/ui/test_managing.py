@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QApplication, QComboBox, QFileDialog, QLineEdit
 
+from launcher.hardware.types import Drive
 from launcher.models.synthetic import write_model
 from tests.support import shapes
 from tests.support.widgets import named
@@ -79,6 +82,23 @@ def test_a_model_is_moved_from_the_menu_and_stays_chosen(app, add_model, launch,
     user.sees("b is now in")
     assert (app.chosen.name, Path(app.chosen.path).parents[1]) == ("b", home / "elsewhere")
     user.waits(lambda: table.selected == app.chosen.key)
+
+
+def test_the_forecast_offers_a_faster_drive_and_one_click_moves_it(
+    app, add_model, launch, home, monkeypatch
+):
+    add_model("big", replace(shapes.SLOW, layers=60), hollow=True)
+    (fast := home / "fast").mkdir()
+    usage = shutil.disk_usage(home)._replace(total=10**12, free=10**11)
+    drives = {True: Drive(str(fast), "nvme4"), False: Drive(str(home), "usb2")}
+    monkeypatch.setattr(app.hardware, "drive_of", lambda p: drives[Path(p).is_relative_to(fast)])
+    monkeypatch.setattr(app.hardware, "mounts", lambda: [str(home), str(fast)])
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    user = launch()
+    user.sees(" s there instead of ")
+    user.clicks("Move it there")
+    user.sees("big is now in")
+    assert (app.chosen.name, Path(app.chosen.path).is_relative_to(fast)) == ("big", True)
 
 
 def test_get_models_carries_the_context_marks_what_is_here_and_forgets_a_table(
