@@ -66,6 +66,7 @@ class Generate(Struct, frozen=True, tag=True):
     prompt: str | list[int] | None = None
     messages: Messages | None = None  # a last one of the assistant's is continued
     tools: Tools | None = None
+    go_template: str | None = None  # an Ollama model's own, in place of the file's chat template
     template_options: dict[str, Any] = {}
     sampling: Sampling = Sampling()
     max_tokens: int | None = None

@@ -99,6 +99,7 @@ class DryRunProjector(Message, frozen=True):
 
 class Inspect(Message, frozen=True):
     path: str
+    go_template: str | None = None  # as in `Generate`
 
 
 class ListDevices(Message, frozen=True):

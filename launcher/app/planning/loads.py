@@ -140,7 +140,7 @@ class LoadPlanner:
         self._conversations.prepare()
         saving = Saving(
             folder=str(self._conversations.folder),
-            key=digest(model.identity, self._dry_runs.stamp, options.kv_type),
+            key=f"{model.identity}-{digest(self._dry_runs.stamp, options.kv_type)}",
             disk_rate=self._forecaster.read_rate(str(self._conversations.folder / "prompt")),
         )
         cpus, on_cpu = self._hardware.cpus(), traffic_of(model.facts, found.placement).ram > 0
