@@ -12,6 +12,8 @@ MAX_BYTES = 20 * MIB
 MAX_PIXELS = 50_000_000
 _MAX_ASPECT = 200
 _KEPT_SIDE = 4096  # no projector looks at more
+_DARK, _LIGHT = 64, 192  # levels of grey
+_NOTABLE_SHARE = 0.02  # of the pixels that are not transparent
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 
 
@@ -48,15 +50,44 @@ def check(data: bytes) -> None:
         raise _too_large(f"is more than {_MAX_ASPECT} times as long as it is wide")
 
 
+def _in_eight_bits(image: Any) -> Any:
+    """Scales grey of 16 bits down, where Pillow's own conversion would clip it to white."""
+    import numpy as np
+    from PIL import Image
+
+    values = np.asarray(image)
+    # Scanners and cameras store 8 or 12 bits in such a file without scaling them up.
+    white = next(most for most in (2**8 - 1, 2**12 - 1, 2**16 - 1) if values.max() <= most)
+    grey = Image.fromarray((values.astype(np.uint32) * 255 // white).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+def _background(image: Any) -> str:
+    """Chooses a colour against which the parts that are not transparent can be seen."""
+    levels = image.convert("L").histogram(image.getchannel("A"))
+    notable = sum(levels) * _NOTABLE_SHARE
+    if sum(levels[_LIGHT:]) <= notable:
+        return "white"
+    return "black" if sum(levels[:_DARK]) <= notable else "grey"
+
+
 def pixels(data: bytes) -> tuple[int, int, bytes]:
-    """Width, height and RGB bytes: upright, and on white where it is transparent."""
+    """Returns the width, the height and the RGB bytes of the image as a person would see it."""
     from PIL import Image, ImageOps
 
     check(data)
     with _opened(data) as image:
-        image.thumbnail((_KEPT_SIDE, _KEPT_SIDE))
-        upright = ImageOps.exif_transpose(image).convert("RGBA")
-    flat = Image.new("RGB", upright.size, "white")
+        image.draft(None, (_KEPT_SIDE, _KEPT_SIDE))
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            upright = _in_eight_bits(upright)
+        upright = upright.convert("RGBA")
+    if not upright.getchannel("A").getbbox():  # its writer left the alpha channel unfilled
+        upright.putalpha(255)
+    upright.thumbnail((_KEPT_SIDE, _KEPT_SIDE))
+    flat = Image.new("RGB", upright.size, _background(upright))
     flat.paste(upright, mask=upright)
     if min(flat.size) < 2:  # the engine takes no smaller side
         flat = flat.resize((2 * flat.width, 2 * flat.height))

@@ -13,8 +13,25 @@ Messages = list[dict[str, Any]]
 Tools = list[dict[str, Any]]  # in OpenAI's shape
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Count = Annotated[int, Meta(ge=0, lt=2**31)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Amount = Annotated[float, Meta(ge=0, le=100)]
+_SignedAmount = Annotated[float, Meta(ge=-100, le=100)]
+
+SamplerName = Literal[
+    "penalties",
+    "dry",
+    "top_n_sigma",
+    "top_k",
+    "typ_p",
+    "top_p",
+    "min_p",
+    "xtc",
+    "temperature",
+    "adaptive_p",
+]
+
 IMAGE_MARK = re.compile("\ufffc[0-9a-f]{32}\ufffc")
 
 
@@ -24,7 +41,7 @@ def image_mark(image: bytes) -> str:
 
 
 class Sampling(Struct, frozen=True, omit_defaults=True):
-    """None leaves a value to the next in line: see `over`."""
+    """A value of None is left to the next source of defaults: see `over`."""
 
     temperature: float | None = None
     top_k: int | None = None
@@ -32,32 +49,68 @@ class Sampling(Struct, frozen=True, omit_defaults=True):
     min_p: float | None = None
     typical_p: float | None = None
     repeat_penalty: float | None = None
-    repeat_last_n: int | None = None
+    repeat_last_n: int | None = None  # -1 is the whole context
     frequency_penalty: float | None = None
     presence_penalty: float | None = None
     seed: int | None = None  # -1 is a random one
     logit_bias: dict[int, float] | None = None
+    ignore_eos: bool | None = None
+    min_keep: int | None = None
+    top_n_sigma: float | None = None
+    dynatemp_range: float | None = None
+    dynatemp_exponent: float | None = None
+    dry_multiplier: float | None = None
+    dry_base: float | None = None
+    dry_allowed_length: int | None = None
+    dry_penalty_last_n: int | None = None  # -1 is the whole context
+    dry_sequence_breakers: tuple[str, ...] | None = None
+    xtc_probability: float | None = None
+    xtc_threshold: float | None = None
+    mirostat: int | None = None  # its version; it takes the place of all the `samplers`
+    mirostat_tau: float | None = None
+    mirostat_eta: float | None = None
+    adaptive_target: float | None = None
+    adaptive_decay: float | None = None
+    samplers: tuple[SamplerName, ...] | None = None  # in the order in which they are applied
 
     def over(self, defaults: "Sampling") -> "Sampling":
+        """Returns `defaults`, with every value that is set here in place of its own."""
         own = asdict(self)
         given = {name: own[name] for name in Sampling.__struct_fields__ if own[name] is not None}
         return replace(defaults, **given)
 
 
 class CheckedSampling(Sampling, frozen=True):
-    """As it is read from a client or a file."""
+    """The same values with their ranges, for reading them from a client or a file."""
 
-    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    temperature: _Amount | None = None
     top_k: Int32 | None = None
-    top_p: Share | None = None
-    min_p: Share | None = None
-    typical_p: Share | None = None
+    top_p: _Share | None = None
+    min_p: _Share | None = None
+    typical_p: _Share | None = None
     repeat_penalty: Annotated[float, Meta(gt=0, le=100)] | None = None
     repeat_last_n: Int32 | None = None
-    frequency_penalty: Penalty | None = None
-    presence_penalty: Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+    presence_penalty: _Penalty | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
-    logit_bias: dict[Int32, Annotated[float, Meta(ge=-100, le=100)]] | None = None
+    logit_bias: dict[Int32, _SignedAmount] | None = None
+    min_keep: _Count | None = None
+    top_n_sigma: _SignedAmount | None = None
+    dynatemp_range: _Amount | None = None
+    dynatemp_exponent: _Amount | None = None
+    dry_multiplier: _Amount | None = None
+    dry_base: _Amount | None = None
+    dry_allowed_length: _Count | None = None
+    dry_penalty_last_n: Int32 | None = None
+    dry_sequence_breakers: Annotated[tuple[str, ...], Meta(max_length=64)] | None = None
+    xtc_probability: _Share | None = None
+    xtc_threshold: _Share | None = None
+    mirostat: Annotated[int, Meta(ge=0, le=2)] | None = None
+    mirostat_tau: _Amount | None = None
+    mirostat_eta: _Amount | None = None
+    adaptive_target: Annotated[float, Meta(ge=-100, le=1)] | None = None
+    adaptive_decay: Annotated[float, Meta(ge=0, le=0.99)] | None = None
+    samplers: Annotated[tuple[SamplerName, ...], Meta(max_length=32)] | None = None
 
 
 class Generate(Struct, frozen=True, tag=True):
@@ -72,6 +125,7 @@ class Generate(Struct, frozen=True, tag=True):
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     json_schema: dict[str, Any] | None = None
+    grammar: str | None = None  # in llama.cpp's GBNF
     earlier_tokens: list[int] | None = None  # go before the prompt; `Finished.tokens` then has all
     measuring: bool = False  # reuse no prefix, ignore the end token, save no conversation
     context: int | None = None  # the client's: the context grows to it, and for this no further
@@ -82,6 +136,7 @@ class Generate(Struct, frozen=True, tag=True):
     drops_tools: bool = False  # if the model cannot take them; otherwise it is refused
     thinking: bool | None = None  # None leaves it to the template
     effort: str | None = None
+    thinking_budget: int | None = None  # tokens, after which a thought is closed
     images: dict[str, bytes] = {}  # by their marks
     suffix: str | None = None  # the reply goes between the prompt and this
     logprobs: int | None = None  # for each token, with so many alternatives
@@ -101,7 +156,7 @@ class Generate(Struct, frozen=True, tag=True):
 
 
 class Embed(Struct, frozen=True, tag=True):
-    inputs: list[str | list[int]]
+    inputs: list[str]
     truncate: bool = False
     normalize: bool = True
 
@@ -109,6 +164,7 @@ class Embed(Struct, frozen=True, tag=True):
 class Rerank(Struct, frozen=True, tag=True):
     query: str
     documents: list[str]
+    truncate: bool = False
 
 
 Work = Generate | Embed | Rerank

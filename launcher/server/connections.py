@@ -1,11 +1,15 @@
-"""Closes connections that never get to a request."""
+"""Closes connections that never get to a request, and those that stop reading their reply."""
 
 import asyncio
+import socket
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 SILENT_SECONDS = 10.0  # until a request's headers are whole
+UNREAD_SECONDS = 15.0  # with every buffer on the way to the client full
+# Linux would let the buffer grow to megabytes, and so hide such a client for minutes.
+_SEND_BUFFER_BYTES = 192 * 1024
 MOST_CONNECTIONS = 400  # well within the files that a process may have open
 
 
@@ -13,6 +17,7 @@ class Connection(H11Protocol):
     """Uvicorn only times the silence after a reply."""
 
     _deadline: asyncio.TimerHandle | None = None
+    _reading_deadline: asyncio.TimerHandle | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -32,6 +37,9 @@ class Connection(H11Protocol):
                 self.connections.discard(oldest)
                 oldest.transport.close()
         super().connection_made(transport)
+        transport.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES
+        )
         self.made_at = self.loop.time()
         self._time_if_idle()
 
@@ -39,7 +47,16 @@ class Connection(H11Protocol):
         super().data_received(data)
         self._time_if_idle()
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._reading_deadline = self.loop.call_later(UNREAD_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._reading_deadline:
+            self._reading_deadline.cancel()
+
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self._deadline:
-            self._deadline.cancel()
+        for timer in filter(None, (self._deadline, self._reading_deadline)):
+            timer.cancel()

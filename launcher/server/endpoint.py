@@ -79,6 +79,6 @@ class Endpoint:
         self._thread.start()
 
     def close(self) -> None:
-        """Requests that are still running a second later are cancelled."""
+        """Requests that are still running a second later end with an error."""
         self._server.should_exit = True
         self._thread.join(5)

@@ -1,18 +1,22 @@
 """What the protocols' requests and replies have in common."""
 
 import base64
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct
 
 from launcher.chat import pictures
 from launcher.chat.events import Logprob
+from launcher.chat.history import left_out
 from launcher.chat.requests import Tools, image_mark
+from launcher.common.errors import PreheatError
 from launcher.server import wire
 from launcher.server.errors import invalid, unsupported
 
 Json = dict[str, Any]
+Part = TypeVar("Part")
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 Stops = str | Annotated[list[str], Meta(max_length=64)]
@@ -60,6 +64,20 @@ def unknown_part(part: Json) -> Exception:
     )
 
 
+def or_placeholder(read: Callable[[Part], str]) -> Callable[[Part], str]:
+    """Wraps a reader for the parts of a tool's result. A client sends each result again with every
+    later message, so refusing one part would end its conversation for good."""
+
+    def read_or_name(part: Part) -> str:
+        try:
+            return read(part)
+        except PreheatError as error:
+            cause = error.message.partition(". ")[0]
+            return left_out(f"an attachment that cannot be read ({cause})")
+
+    return read_or_name
+
+
 class Gallery:
     """The images of one request. Only inline ones: nothing is fetched, and no path is opened."""
 
@@ -76,9 +94,10 @@ class Gallery:
         if ":" in encoded[:100] or "." in encoded[:1000] or not image:
             raise self._not_inline()
         pictures.check(image)
-        self.images[mark := image_mark(image)] = image
-        if len(self.images) > MAX_IMAGES:
+        mark = image_mark(image)
+        if mark not in self.images and len(self.images) == MAX_IMAGES:
             raise invalid(f"There are more than {MAX_IMAGES} images. Leave out the oldest.")
+        self.images[mark] = image
         return mark
 
     @staticmethod
@@ -94,9 +113,10 @@ class Gallery:
             after_text = is_text
         return "".join(whole)
 
-    def text_of(self, content: Any) -> str:
-        """From the parts of OpenAI's two APIs."""
-        return self.joined(map(self._part, parts_of(content)))
+    def text_of(self, content: Any, *, in_result: bool = False) -> str:
+        """Joins the parts that a message has in either of OpenAI's APIs."""
+        read = or_placeholder(self._part) if in_result else self._part
+        return self.joined(map(read, parts_of(content)))
 
     def _part(self, part: Json) -> str:
         kind = part.get("type")
@@ -117,10 +137,10 @@ def role_of(given: str) -> str:
 
 def earlier_call(id: str | None, name: str, arguments: Any) -> Json:
     """Arguments that are no JSON object are kept as they came."""
-    try:
-        decoded = wire.decode(arguments) if arguments and isinstance(arguments, str) else arguments
-    except ValueError:
-        decoded = arguments
+    decoded = arguments
+    if isinstance(arguments, str):
+        with suppress(ValueError):
+            decoded = wire.decode(arguments.encode())
     whole = decoded if isinstance(decoded, dict) else {"arguments": arguments} if arguments else {}
     return {"id": id, "type": "function", "function": {"name": name, "arguments": whole}}
 
@@ -150,7 +170,9 @@ class ChatMessage(Struct):
     thinking: str | None = None
 
     def neutral(self, gallery: Gallery) -> Json:
-        marks = [gallery.add(image) for image in self.images or ()]
+        role = role_of(self.role)
+        add_image = or_placeholder(gallery.add) if role == "tool" else gallery.add
+        marks = "".join(map(add_image, self.images or ()))
         optional = {
             "name": self.name or self.tool_name,
             "tool_call_id": self.tool_call_id,
@@ -161,8 +183,8 @@ class ChatMessage(Struct):
             ],
         }
         return {
-            "role": role_of(self.role),
-            "content": "".join(marks) + gallery.text_of(self.content),
+            "role": role,
+            "content": marks + gallery.text_of(self.content, in_result=role == "tool"),
             **{key: value for key, value in optional.items() if value},
         }
 

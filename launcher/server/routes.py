@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import asyncio
 import logging
 
 from starlette.applications import Starlette
@@ -7,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError, own_fault
@@ -86,10 +87,31 @@ _ROUTES = (
 )
 
 
+def _with_last_words(app: ASGIApp) -> ASGIApp:
+    """Gives a request that is cancelled before its reply began the error of its protocol."""
+
+    async def run(scope: Scope, receive: Receive, send: Send) -> None:
+        began = False
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal began
+            began = True
+            await send(message)
+
+        try:
+            await app(scope, receive, send_and_note)
+        except asyncio.CancelledError:
+            if began:
+                raise
+            await wire.error_response(wire.endpoint_closing(), scope["path"])(scope, receive, send)
+
+    return run
+
+
 def application(app: Preheat) -> ASGIApp:
     starlette = Starlette(
         routes=_ROUTES,
         exception_handlers=dict.fromkeys((PreheatError, HTTPException, Exception), _failed),
     )
     starlette.state.core = app
-    return Guard(starlette, lambda: app.settings.now)
+    return Guard(_with_last_words(starlette), lambda: app.settings.now)

@@ -1,6 +1,7 @@
 """JSON in, within limits, and JSON or streams out."""
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Literal, TypeVar
@@ -10,23 +11,34 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from launcher.common.errors import PreheatError
+from launcher.common.errors import PreheatError, own_fault
 from launcher.common.units import MIB
 from launcher.server import errors
+from launcher.server.foreign_fields import known_fields
+
+_log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 8 * MIB
 MAX_BYTES_WITH_IMAGES = 48 * MIB
 MAX_NESTING = 64
 STALL_SECONDS = 30.0  # within a body
 _BASE64 = re.compile(rb'[",][A-Za-z0-9+/=\\]{1000,}+')
+# An escaped backslash, a whole surrogate pair, or (in the group) half of one.
+_SURROGATES = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})")
+
 T = TypeVar("T", bound=msgspec.Struct)
 
 
-def decode(data: bytes | bytearray | str) -> Any:
+def _without_half_characters(data: bytes | bytearray) -> bytes:
+    """JavaScript writes half of a surrogate pair where it has cut a string within an emoji."""
+    return _SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+
+
+def decode(data: bytes | bytearray) -> Any:
     """Raises `ValueError` for JSON that is not valid, or that a worker could not be sent."""
     too_deep = ValueError(f"it is nested more than {MAX_NESTING} deep")
     try:
-        level = [value := msgspec.json.decode(data)]
+        level = [value := msgspec.json.decode(_without_half_characters(data))]
         msgspec.msgpack.encode(value)
     except RecursionError:
         raise too_deep from None
@@ -84,6 +96,7 @@ def ignore(request: Request, names: Iterable[str]) -> None:
 def convert(fields: dict[str, Any], kind: type[T], request: Request) -> T:
     """A null is the same as leaving the field out, and the case of its name does not matter."""
     given = {key.lower(): value for key, value in fields.items() if value is not None}
+    given = known_fields(given, kind.__struct_fields__)
     ignore(request, given.keys() - set(kind.__struct_fields__))
     try:
         return msgspec.convert(given, kind, strict=False)
@@ -103,6 +116,14 @@ async def read(request: Request, kind: type[T]) -> T:
 
 def json_response(content: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+
+def endpoint_closing() -> PreheatError:
+    """Words the cancellation by which the server ends the requests that it has when it stops."""
+    return PreheatError(
+        "Preheat is quitting or closing its endpoint. Send the request again once it is back.",
+        "cancelled",
+    )
 
 
 def error_response(error: PreheatError, path: str) -> Response:
@@ -152,6 +173,11 @@ class Stream(Response):
                 await write(self._framed(item))
         except PreheatError as error:
             await write(self._framed(self._failure(error)))
+        except asyncio.CancelledError:
+            await write(self._framed(self._failure(endpoint_closing())))
+        except Exception as error:  # or the client would take half a reply for the whole
+            _log.exception("A stream failed")
+            await write(self._framed(self._failure(own_fault(error))))
         await write(b"data: [DONE]\n\n" if self._framing == "data" else b"", more=False)
 
 

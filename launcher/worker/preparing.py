@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from launcher.chat.escaping import Escaper
 from launcher.chat.formats.layout import Reading
-from launcher.chat.history import without_billing_stamp, without_oldest_turns
+from launcher.chat.history import (
+    with_reminders_in_results,
+    without_billing_stamp,
+    without_oldest_turns,
+)
 from launcher.chat.requests import Generate, Messages
 from launcher.chat.template import Rendered
 from launcher.common.errors import PreheatError
@@ -41,19 +46,29 @@ class Prompt:
 
     @cached_property
     def lag(self) -> int:
-        """Of its positions behind its tokens."""
+        """How many fewer positions than tokens the prompt takes, because of images."""
         return len(self.tokens) - position_after(self.tokens, len(self.tokens))
+
+
+def _messages_of(request: Generate) -> Messages:
+    return with_reminders_in_results(without_billing_stamp(request.messages or []))
 
 
 class Preparer:
     def __init__(self, context: Context, vocabulary: Vocabulary, images: Images) -> None:
         self._template = template_of(context.model.handle, vocabulary)
+        self._escaper = Escaper(self._template, lambda: vocabulary.special_tokens)
         self._vocabulary = vocabulary
         self._images = images
         self._rewinds = context.rewinds
 
-    def _render(self, request: Generate, messages: Messages) -> Rendered:
-        return self._template.render(replace(request, messages=without_billing_stamp(messages)))
+    def _render(self, request: Generate, messages: Messages, limit: int) -> Rendered:
+        """A prompt that is far beyond `limit` is never read, so it is not worth escaping."""
+        request = replace(request, messages=messages)
+        plain = self._template.render(request)
+        if self._vocabulary.far_beyond(plain.text, limit):
+            return plain
+        return self._escaper.escaped(request, plain)
 
     def _tokenize(
         self, text: str | list[int], request: Generate
@@ -76,13 +91,13 @@ class Preparer:
             return []
 
     def count(self, request: Generate, limit: int) -> int:
-        text = self._render(request, request.messages or []).text
+        text = self._render(request, _messages_of(request), limit).text
         return self._far_beyond(text, request, limit) or len(self._tokenize(text, request)[0])
 
     def prepare(self, request: Generate, limit: int, bound: str) -> Prompt:
         """If the request allows, its oldest turns are dropped until it fits `limit`."""
-        messages = request.messages or []
-        rendered = self._render(request, messages) if request.prompt is None else None
+        messages = all_messages = _messages_of(request)
+        rendered = self._render(request, messages, limit) if request.prompt is None else None
         text = rendered.text if rendered else request.prompt or ""
         earlier = self._vocabulary.tokenize(request.earlier_tokens or [])
         beyond = self._far_beyond(text, request, limit)
@@ -92,7 +107,7 @@ class Preparer:
         drops = request.drops_turns and whole > room
         if drops and rendered and (beyond or len(tokens)) > room:
             messages = without_oldest_turns(messages, partial(self._fits, request, room))
-            text = (rendered := self._render(request, messages)).text
+            text = (rendered := self._render(request, messages, limit)).text
             beyond = self._far_beyond(text, request, limit)
             tokens, tiles = ([], {}) if beyond else self._tokenize(text, request)
         if beyond:
@@ -110,7 +125,7 @@ class Preparer:
             settled,
             marks,
             limit,
-            dropped_messages=len(request.messages or []) - len(messages),
+            dropped_messages=len(all_messages) - len(messages),
             dropped_tokens=max(0, whole - len(tokens)) if drops else 0,
             reading=rendered.reading if rendered else None,
             begun=rendered.begun if rendered else "",
@@ -143,7 +158,7 @@ class Preparer:
                 return len(tokens) - len(self._tokenize(text[offset:], request)[0]) - 1
 
             try:
-                later = self._render(request, request.messages + _NEXT_TURN).text
+                later = self._render(request, request.messages + _NEXT_TURN, len(tokens)).text
                 settled = max(1, before(shared_prefix(text, later)))
             except PreheatError:
                 pass  # the template takes no such turn

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from launcher.chat.events import Finished, Logprob, Opening
+from launcher.chat.formats.stops import StopFinder
 from launcher.chat.requests import Generate
-from launcher.common.markers import split_at_marker
 from launcher.worker.inbox import Delivery
 from launcher.worker.messages import Token
 from launcher.worker.preparing import Prompt
@@ -50,10 +50,7 @@ class Sequence:
         self.shared = False
         self.bound: str | None = None  # what kept the context from growing for it
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        # A stop string could end a reply before it fits its grammar.
-        self._stops = () if request.is_constrained else request.stop
-        self._stopped_by: str | None = None
-        self._held = ""
+        self._stops = StopFinder(None, request)
         self._sent = False
         self._first_at: float | None = None
         self._last_at = self._paused = self._began = self._short_before = 0.0
@@ -62,6 +59,7 @@ class Sequence:
     def take(self, prompt: Prompt) -> None:
         self.prompt, self.tokens, self.marks = prompt, list(prompt.tokens), set(prompt.marks)
         self.asked_at_size = 0
+        self._stops = StopFinder(prompt.reading, self.request)
 
     def begin(self, match: Match, reused: int, short_seconds: float) -> None:
         self.match, self.reused, self._short_before = match, reused, short_seconds
@@ -96,18 +94,15 @@ class Sequence:
         """Adds one token from that row of the last batch. Gives the reason if it is the last."""
         request = self.request
         assert self.sampler
-        token, logprob = self.sampler.sample(context, row)
+        token, logprob = self.sampler.sample(context, row, self._stops.place)
         self.tokens.append(token)
         self._last_at = time.perf_counter()
         self._first_at = self._first_at or self._last_at
         if vocabulary.ends_reply(token) and not request.measuring:
             return "stop"
-        text = self._held + self._decoder.decode(vocabulary.piece(token))
-        text, self._held, stopped = split_at_marker(text, self._stops)
+        text = self._stops.feed(self._decoder.decode(vocabulary.piece(token)))
         send(self._token(text, logprob))
-        if stopped:
-            self._stopped_by = next(stop for stop in self._stops if self._held.startswith(stop))
-            self._held = ""
+        if self._stops.found:
             return "stop"
         return "length" if self.output == request.max_tokens else None
 
@@ -121,8 +116,8 @@ class Sequence:
     ) -> Finished:
         if self._first_at is None or self.match is None:
             return Finished(reason)
-        if self._held or not self._sent:
-            send(self._token(self._held))
+        if self._stops.held or not self._sent:
+            send(self._token(self._stops.held))
         writing = self._last_at - self._first_at - self._paused
         wait = self._first_at - self.delivery.received
         disk_after = _bytes_from_disk()
@@ -148,7 +143,7 @@ class Sequence:
             bound=self.bound,
             shared=self.shared,
             prefill_disk_seconds=self.disk_seconds,
-            stop_sequence=self._stopped_by,
+            stop_sequence=self._stops.found,
             short_of_cores=min(
                 1.0, (short_seconds - self._short_before) / (time.perf_counter() - self._began)
             ),

@@ -1,14 +1,18 @@
 """Text to tokens and back."""
 
 import ctypes
+from functools import cached_property
 from typing import Any
 
 from llama_cpp import llama_cpp as llama
 
+from launcher.chat.escaping import TOKEN_BREAK, SpecialTokens
 from launcher.common.errors import PreheatError
 
 _SLICE = 32_768  # characters
 _SURELY_BEYOND = 32_768  # tokens past a limit
+_CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_SPECIAL = _CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
 
 
 class Vocabulary:
@@ -25,15 +29,55 @@ class Vocabulary:
         if not isinstance(text, str):
             self.check(text)
             return text
+        first, *later = text.split(TOKEN_BREAK)
+        has_start = self.bos >= 0 and first.encode().startswith(self.piece(self.bos) or b"\0")
+        tokens = self._tokenize(first, add_special=whole and not has_start)
+        for part in later:
+            tokens += self.tokenize_continuation(part)
+        return tokens
+
+    def tokenize_as_text(self, text: str | list[int]) -> list[int]:
+        """Spells out any control token in the text, and adds no start token."""
+        if isinstance(text, str):
+            text = self.special_tokens.spelled_out(text)
+        return self.tokenize(text, whole=False)
+
+    def tokenize_continuation(self, text: str) -> list[int]:
+        """Leaves out the space that SentencePiece puts before a text, by starting on a new line."""
+        line_break = self._tokenize("\n")
+        tokens = self._tokenize("\n" + text)
+        if tokens[: len(line_break)] != line_break:
+            return self._tokenize(text)
+        return tokens[len(line_break) :]
+
+    def _tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
         data = text.encode()
-        add_special = whole and not (
-            self.bos >= 0 and data.startswith(self.piece(self.bos) or b"\0")
-        )
         tokens = (llama.llama_token * (len(data) + 8))()
         count = llama.llama_tokenize(
             self.handle, data, len(data), tokens, len(tokens), add_special, True
         )
         return list(tokens[:count])
+
+    @cached_property
+    def special_tokens(self) -> SpecialTokens:
+        """Looks at every token, which takes up to a tenth of a second."""
+        control, added = set[str](), set[str]()
+        for token in range(self.size):
+            attributes = llama.llama_vocab_get_attr(self.handle, token)
+            if attributes & _SPECIAL:
+                kind = control if attributes & _CONTROL or self.ends_reply(token) else added
+                kind.add(llama.llama_vocab_get_text(self.handle, token).decode(errors="replace"))
+        return SpecialTokens(frozenset(control), frozenset(added))
+
+    @cached_property
+    def end_tokens(self) -> list[int]:
+        return list(filter(self.ends_reply, range(self.size)))
+
+    def suppressed_tokens(self) -> list[int]:
+        """Returns the tokens that the model's file says must never be written."""
+        count: Any = ctypes.c_int32()
+        tokens: Any = llama.llama_vocab_get_suppress_tokens(self.handle, ctypes.pointer(count))
+        return list(tokens[: count.value]) if count.value else []
 
     def far_beyond(self, text: str | list[int], limit: int) -> int | None:
         """An estimate of the tokens in a text that has far more than `limit`, from its start.
@@ -64,7 +108,7 @@ class Vocabulary:
                 "unsupported",
             )
         start = [self.bos] if llama.llama_vocab_get_add_bos(self.handle) else []
-        before, after = (self.tokenize(text, whole=False) for text in (prefix, suffix))
+        before, after = (self.tokenize_as_text(text) for text in (prefix, suffix))
         return [*start, marks[0], *before, marks[1], *after, marks[2]]
 
     def around_a_pair(self) -> tuple[list[int], list[int], list[int]]:

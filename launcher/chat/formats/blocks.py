@@ -8,7 +8,7 @@ from launcher.chat.events import Reasoning, Text, ToolCall
 from launcher.chat.formats.calls import HEAD_LENGTH, CallParser, tool_call
 from launcher.chat.formats.layout import NAME, Blocks, Layout, Reading
 from launcher.chat.formats.marked import MarkedSplitter
-from launcher.chat.formats.stream import Splitter, any_of
+from launcher.chat.formats.stream import Place, Splitter, any_of
 
 _START, _MESSAGE = "<|start|>assistant", "<|message|>"
 _RECIPIENT = re.compile(r"\bto=([^\s<]+)")
@@ -81,6 +81,12 @@ class BlockSplitter(Splitter):
         self._state: Callable[[], bool] = (
             self._header if reading.starts_in == "nothing" else self._words
         )
+
+    @property
+    def place(self) -> Place:
+        if self._state == self._words:
+            return "thought" if self._kind is Reasoning else "answer"
+        return "call" if self._state == self._call_body else "header"
 
     def _step(self) -> bool:
         return self._state()

@@ -6,7 +6,7 @@ from launcher.chat.events import Reasoning, Text, ToolCall
 from launcher.chat.formats.calls import HEAD_LENGTH, CallParser
 from launcher.chat.formats.layout import Reading
 from launcher.chat.formats.markers import is_special
-from launcher.chat.formats.stream import Splitter, any_of
+from launcher.chat.formats.stream import Place, Splitter, any_of
 from launcher.chat.formats.values import skip_space
 
 _MOST_FAULTS = 16  # each can cost a reading of the whole reply
@@ -27,11 +27,25 @@ class MarkedSplitter(Splitter):
         self._triggers = parser.triggers if parser else ()
         self._closers = (layout.think_close.strip(), *layout.thought_ends)
         self._faults = 0
+        self._may_think = reading.may_think
         # An answer may well quote <think>.
         strays = filter(is_special, (layout.think_open.strip(), layout.think_close.strip()))
         self._noise = (*strays, *layout.noise)
         starts = {"nothing": self._start, "thought": self._thought, "text": self._answer}
         self._state: Callable[[], bool] = starts[reading.starts_in]
+
+    @property
+    def place(self) -> Place:
+        if self._state in (self._thought, self._quoted):
+            return "thought"
+        return "call" if self._state in (self._first_call, self._next_call) else "answer"
+
+    def is_answer(self, text: str) -> bool:
+        """White space around a thought is no part of the answer, and nor is its opening tag."""
+        beside_a_thought = self._state == self._start and (self._may_think or self._trims)
+        if beside_a_thought and self._layout.think_open.strip().startswith(text.strip()):
+            return False
+        return self.place == "answer"
 
     def _step(self) -> bool:
         return self._state()

@@ -19,5 +19,5 @@ def splitter(reading: Reading | None, request: Generate) -> Splitter:
     most_calls = None if request.parallel_calls else 1
     if reading.layout.blocks:
         return BlockSplitter(reading, parser, has_tools=bool(tools), most_calls=most_calls)
-    verbatim = request.json_schema is not None
+    verbatim = request.json_schema is not None or request.grammar is not None
     return MarkedSplitter(reading, parser, verbatim=verbatim, most_calls=most_calls)

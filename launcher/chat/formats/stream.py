@@ -2,8 +2,11 @@
 
 import re
 from functools import lru_cache
+from typing import Literal
 
 from launcher.chat.events import Part, Reasoning, Text, ToolCall
+
+Place = Literal["header", "thought", "answer", "call"]  # the part of a reply that is being written
 
 
 @lru_cache(maxsize=64)
@@ -34,6 +37,14 @@ class Splitter:
         """`stopped` says that the model ended its turn, and was not cut off."""
         self._final, self._stopped = True, stopped
         return self._advance()
+
+    @property
+    def place(self) -> Place:
+        raise NotImplementedError
+
+    def is_answer(self, text: str) -> bool:
+        """Says whether the text would be a part of the answer, if it came next."""
+        return self.place == "answer"
 
     def _step(self) -> bool:
         """Takes something from `_text` at `_at`. Says whether there may be more to take."""

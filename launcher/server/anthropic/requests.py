@@ -18,6 +18,11 @@ class _Message(Struct):
     content: Any = None
 
 
+class _Thinking(Struct, frozen=True):
+    type: str | None = None
+    budget_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+
+
 class _ToolChoice(Struct, frozen=True):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
@@ -39,9 +44,12 @@ def _words(block: Json, gallery: Gallery) -> str:
     return _text_of(source.get("data") or source.get("content"), gallery)
 
 
-def _text_of(content: Any, gallery: Gallery) -> str:
+def _text_of(content: Any, gallery: Gallery, *, in_result: bool = False) -> str:
+    def read(block: Json) -> str:
+        return _words(block, gallery)
+
     blocks = (block for block in parts_of(content) if block.get("type") not in _NOT_WORDS)
-    return gallery.joined([_words(block, gallery) for block in blocks])
+    return gallery.joined(map(fields.or_placeholder(read) if in_result else read, blocks))
 
 
 def _turns(message: _Message, gallery: Gallery) -> Iterator[Json]:
@@ -51,7 +59,7 @@ def _turns(message: _Message, gallery: Gallery) -> Iterator[Json]:
         return [block for block in parts_of(message.content) if block.get("type") == kind]
 
     for result in (results := blocks("tool_result")):
-        content = _text_of(result.get("content"), gallery)
+        content = _text_of(result.get("content"), gallery, in_result=True)
         yield {"role": "tool", "content": content, "tool_call_id": text_in(result, "tool_use_id")}
     optional = {
         "reasoning_content": "\n".join(text_in(block, "thinking") for block in blocks("thinking")),
@@ -60,7 +68,9 @@ def _turns(message: _Message, gallery: Gallery) -> Iterator[Json]:
             for use in blocks("tool_use")
         ],
     }
-    if (content := _text_of(message.content, gallery)) or not results:
+    # Claude Code puts a PDF that a tool has read beside that tool's result.
+    content = _text_of(message.content, gallery, in_result=bool(results))
+    if content or not results:
         given = {key: value for key, value in optional.items() if value}
         yield {"role": fields.role_of(message.role), "content": content, **given}
 
@@ -78,7 +88,7 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
     stop_sequences: Stops = ""
     tools: list[Json] = []  # noqa: RUF012
     tool_choice: _ToolChoice = _ToolChoice()
-    thinking: Json = {}  # noqa: RUF012
+    thinking: _Thinking = _Thinking()
     output_config: Json = {}  # noqa: RUF012
     output_format: Json = {}  # noqa: RUF012
     metadata: Json = {}  # noqa: RUF012
@@ -92,7 +102,7 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
         system = _text_of(self.system, gallery)
         turns = [turn for message in self.messages for turn in _turns(message, gallery)]
         wanted = object_in(self.output_config, "format") or self.output_format
-        switch = self.thinking.get("type")
+        switch = self.thinking.type
         return Generate(
             messages=[{"role": "system", "content": system}, *turns] if system else turns,
             images=gallery.images,
@@ -104,6 +114,7 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
             parallel_calls=not (choice.disable_parallel_tool_use or choice.type == "tool"),
             thinking=None if switch is None else switch != "disabled",
             effort=None if switch == "disabled" else text_in(self.output_config, "effort") or None,
+            thinking_budget=self.thinking.budget_tokens,
             json_schema=object_in(wanted, "schema") if wanted else None,
             sampling=self.over(Sampling()),
             max_tokens=self.max_tokens,

@@ -18,7 +18,7 @@ from launcher.server.fields import Alternatives, ChatMessage, Gallery, Stops
 
 _GO_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _GO_PART = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_GO_UNITS)})", re.ASCII)
-_DEFAULTS = Sampling(top_p=0.9, min_p=0.0, repeat_penalty=1.1)  # Ollama's
+_DEFAULTS = Sampling(top_p=0.9, min_p=0.0)  # Ollama's
 _AS_GOOD_AS_FOREVER = 1e9
 
 

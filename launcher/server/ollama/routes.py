@@ -174,7 +174,7 @@ async def embed(request: Request) -> Response:
 async def embeddings(request: Request) -> Response:
     """The older route: one text, and a vector that is not normalized."""
     body = await wire.read(request, OneEmbedding)
-    work = Embed([body.prompt], truncate=True, normalize=False) if body.prompt else None
+    work = Embed([body.prompt], normalize=False) if body.prompt else None
     submission = await _begin(request, body, _options(request, body), work)
     if isinstance(submission, dict):
         return wire.json_response({"embedding": []})

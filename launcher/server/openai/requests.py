@@ -10,6 +10,7 @@ from launcher.server import fields
 from launcher.server.errors import invalid, unsupported
 from launcher.server.fields import Alternatives, ChatMessage, Count, Gallery, Json, Stops, object_in
 
+MAX_GRAMMAR_LENGTH = 256 * 1024
 ToolChoice = Literal["auto", "none", "required"] | Json
 
 
@@ -61,12 +62,19 @@ class Completion(CheckedSampling, frozen=True, kw_only=True):
     max_tokens: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None  # -1 is no limit
     max_completion_tokens: Count | None = None
     response_format: Format | None = None
+    json_schema: Json | None = None
+    grammar: Annotated[str, Meta(max_length=MAX_GRAMMAR_LENGTH)] = ""
     n: int = 1
     user: str = ""
 
     def _common(self) -> Generate:
         if self.n != 1:
             raise unsupported("more than one choice (“n”)", "Send one request for each.")
+        schema = self._schema()
+        if self.grammar and schema is not None:
+            raise invalid("The request has both a “grammar” and a JSON schema. Send only one.")
+        if self.ignore_eos and (self.grammar or schema is not None):
+            raise invalid("A reply under a grammar or a schema must end. Leave “ignore_eos” out.")
         limit = self.max_completion_tokens or self.max_tokens
         if limit == 0:
             raise invalid("“max_tokens” is 0. Ask for at least one token.")
@@ -74,8 +82,18 @@ class Completion(CheckedSampling, frozen=True, kw_only=True):
             sampling=self.over(Sampling()),
             max_tokens=None if limit == -1 else limit,
             stop=fields.stops(self.stop),
-            json_schema=self.response_format.wanted() if self.response_format else None,
+            json_schema=schema,
+            grammar=self.grammar or None,
         )
+
+    def _schema(self) -> Json | None:
+        """llama-server takes one at the top level too, where an empty one means any object."""
+        wanted = self.response_format.wanted() if self.response_format else None
+        if self.json_schema is None:
+            return wanted
+        if wanted not in (None, self.json_schema, {"type": "object"}):
+            raise invalid("“json_schema” and “response_format” differ. Send only one.")
+        return self.json_schema or {"type": "object"}
 
 
 class TextCompletion(Completion, frozen=True, kw_only=True):
@@ -88,7 +106,7 @@ class TextCompletion(Completion, frozen=True, kw_only=True):
     def work(self) -> Generate:
         if self.echo or self.best_of != 1:
             raise unsupported("“echo”" if self.echo else "“best_of”")
-        prompt, *others = inputs_of(self.prompt)
+        prompt, *others = _prompts_of(self.prompt)
         if others:
             raise unsupported("several prompts in one request", "Send one request for each.")
         logprobs = None if self.logprobs is False else int(self.logprobs)
@@ -103,6 +121,7 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
     functions: list[Any] = []  # noqa: RUF012
     modalities: list[str] = []  # noqa: RUF012
     reasoning_effort: str | None = None
+    reasoning_budget_tokens: Annotated[int, Meta(ge=-1, lt=2**31)] = -1  # -1 is no limit
     chat_template_kwargs: Json = {}  # noqa: RUF012
     logprobs: bool = False
     top_logprobs: Alternatives = 0
@@ -112,7 +131,10 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
             raise unsupported("the old “functions” field", "Use “tools”.")
         if set(self.modalities) - {"text"}:
             raise unsupported("output other than text", "Leave “modalities” out.")
+        if self.grammar and self.tools and self.tool_choice != "none":
+            raise invalid("A reply under a “grammar” cannot call tools. Leave one of them out.")
         gallery, options = Gallery(), self.chat_template_kwargs
+        budget = self.reasoning_budget_tokens
         switch = options.get("enable_thinking", options.get("thinking"))
         work = replace(
             self._common(),
@@ -121,6 +143,7 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
             tools=fields.function_tools(self.tools),
             parallel_calls=self.parallel_tool_calls,
             template_options=options,
+            thinking_budget=budget if budget >= 0 else None,
             logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             **fields.thinking_for(self.reasoning_effort),
         )
@@ -128,11 +151,11 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
         return replace(work, **tool_choice(self.tool_choice))
 
 
-def inputs_of(given: str | list[Any]) -> list[str | list[int]]:
+def _prompts_of(given: str | list[Any]) -> list[str | list[int]]:
     if isinstance(given, str) or (given and all(isinstance(item, int) for item in given)):
         return [given]
     if not given or any(isinstance(item, int) for item in given):
         raise invalid(
-            "The input must be text, a list of texts, or token numbers. Send one of those."
+            "The prompt must be text, a list of texts, or token numbers. Send one of those."
         )
     return given

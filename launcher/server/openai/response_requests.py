@@ -44,7 +44,7 @@ def _message(item: Json, gallery: Gallery) -> Json:
         call = fields.earlier_call(text_in(item, "call_id"), text_in(item, "name"), given)
         return {"role": "assistant", "content": "", "tool_calls": [call]}
     if kind in ("function_call_output", "custom_tool_call_output"):
-        content = gallery.text_of(item.get("output"))
+        content = gallery.text_of(item.get("output"), in_result=True)
         return {"role": "tool", "content": content, "tool_call_id": text_in(item, "call_id")}
     raise unsupported(f"input items of the type “{str(kind)[:40]}”", "Send the items themselves.")
 

@@ -11,8 +11,8 @@ from starlette.routing import Route
 
 from launcher.chat.requests import Embed, Int32, Rerank
 from launcher.server import wire
+from launcher.server.errors import invalid
 from launcher.server.fields import Count, checked_inputs, shortened
-from launcher.server.openai.requests import inputs_of
 from launcher.server.submission import Submission, find_model
 
 
@@ -22,6 +22,19 @@ class _Embeddings(Struct):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
     user: str = ""
+
+    def texts(self) -> list[str]:
+        """Nothing shows which tokenizer made a list of token numbers, so they are refused."""
+        inputs = [self.input] if isinstance(self.input, str) else self.input
+        texts = [item for item in inputs if isinstance(item, str)]
+        if len(texts) < len(inputs):
+            raise invalid(
+                "The input is token numbers, which mean other words to this model than to "
+                "OpenAI's. Send text. In LangChain, set check_embedding_ctx_length=False."
+            )
+        if not texts:
+            raise invalid("“input” is empty. Send a text or a list of texts.")
+        return texts
 
 
 class _Document(Struct):
@@ -34,11 +47,12 @@ class _Reranking(Struct):
     model: str = ""
     top_n: Count | None = None
     return_documents: bool = False
+    truncate: bool = False
 
 
 async def embeddings(request: Request) -> Response:
     body = await wire.read(request, _Embeddings)
-    work = Embed(checked_inputs(inputs_of(body.input)))
+    work = Embed(checked_inputs(body.texts()))
     submission = Submission(request, await find_model(request, body.model, "embedding"))
     await submission.begin(work)
 
@@ -70,7 +84,7 @@ async def rerank(request: Request) -> Response:
     body = await wire.read(request, _Reranking)
     texts = [one if isinstance(one, str) else one.text for one in checked_inputs(body.documents)]
     submission = Submission(request, await find_model(request, body.model, "embedding"))
-    await submission.begin(Rerank(body.query, texts))
+    await submission.begin(Rerank(body.query, texts, body.truncate))
     finished = submission.finished
     ranked = sorted(enumerate(finished.scores), key=lambda pair: -pair[1])[: body.top_n]
     return wire.json_response(
