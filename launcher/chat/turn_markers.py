@@ -14,7 +14,9 @@ BRACKET = re.compile(r"[<>\[\]\u3008]")  # every marker has one, unless it is ma
 _TAG = re.compile(r"</?[^<>\s=/]{1,60}[>= ]|\[/?[A-Z][A-Z_ ]{1,40}\]")
 _SYSTEM = "PhSystem"
 _WORDS = re.compile(f"{_SYSTEM}|{QUESTION}|{ANSWER}")
-_WITHIN_A_CALL = re.compile(f"{probes.FIRST}.*{probes.TEXT}", re.DOTALL)
+# From the last mention of a tool's name to its argument. Tags there are often ordinary XML.
+_WITHIN_A_CALL = re.compile(f"{probes.FIRST}((?!{probes.FIRST}).)*{probes.TEXT}", re.DOTALL)
+_TAG_WITH_A_BAR = re.compile(r"</?[|\uff5c][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>")  # is never ordinary
 _SYSTEM_TAG = re.compile("sys|developer", re.IGNORECASE)
 
 
@@ -49,16 +51,18 @@ class TurnMarkers:
     def in_brackets(self, added_tokens: frozenset[str]) -> set[str]:
         """Returns the template's tags, and those of `added_tokens` that it writes."""
         preamble, *between_turns = _WORDS.split(self._chat)
-        tool_turns = self._tool_turns()
+        with_tools = self._with_tools()
+        tool_turns = with_tools.rpartition(QUESTION)[2]
         structure = "\n".join([*between_turns, _WITHIN_A_CALL.sub("\n", tool_turns)])
         # The preamble may hold a default system prompt, whose tags are only words.
         tags = {*_TAG.findall(structure), *filter(_SYSTEM_TAG.search, _TAG.findall(preamble))}
         opened = {_name(tag) for tag in tags if tag[1] != "/"}
         written = self._chat + tool_turns
         tokens = {token for token in added_tokens if BRACKET.search(token) and token in written}
-        return tokens | {tag for tag in tags if _name(tag) in opened}
+        barred = set(_TAG_WITH_A_BAR.findall(self._chat + with_tools))
+        return tokens | barred | {tag for tag in tags if _name(tag) in opened}
 
-    def _tool_turns(self) -> str:
+    def _with_tools(self) -> str:
         messages = [
             ASKED,
             turn("assistant", tool_calls=[probes.call()]),
@@ -67,4 +71,4 @@ class TurnMarkers:
         request = Generate(
             messages=messages, tools=probes.TOOLS, drops_tools=True, go_template=self._go_template
         )
-        return _rendered(self._template, request).rpartition(QUESTION)[2]
+        return _rendered(self._template, request)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import Client
 from pathlib import Path
@@ -144,3 +145,20 @@ def test_aside_frees_the_memory_first_and_the_model_returns_even_after_a_kill(ad
             assert "stepped aside for python" in preheat("status")
             game.kill()
             wait_for(lambda: (status()["state"], status()["aside_for"]) == ("warm", None))
+
+
+@pytest.mark.engine
+@pytest.mark.skipif(sys.platform == "win32", reason="there it ends a process at once")
+def test_sigterm_ends_running_requests_with_their_protocols_error(add_model):
+    add_model("slow", shapes.SLOW)
+    endless = {"model": "slow", "prompt": "Hi", "logit_bias": {"3": 100}}
+    with serving() as (server, url), ThreadPoolExecutor() as pool:
+        whole = pool.submit(httpx.post, f"{url}/v1/completions", json=endless, timeout=60)
+        wait_for(lambda: httpx.get(f"{url}/status").json()["busy"])
+        streamed = endless | {"stream": True}
+        with httpx.stream("POST", f"{url}/v1/completions", json=streamed, timeout=60) as reply:
+            server.terminate()
+            *_, last, _ = filter(None, reply.iter_lines())
+        assert "quitting" in json.loads(last.removeprefix("data: "))["error"]["message"]
+        assert whole.result().status_code == 503
+        assert "quitting" in whole.result().json()["error"]["message"]

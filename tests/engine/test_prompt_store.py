@@ -124,8 +124,8 @@ def test_requests_that_arrive_together_read_their_shared_start_once(app, model):
 
 
 def test_a_stamp_that_changes_in_every_request_does_not_hide_the_prefix(app, model):
-    for stamp in ("a5145", "09bc2"):
-        system = f"x-anthropic-billing-header: cc_version=2.1; cch={stamp};{words(100)}"
+    for stamp in ("cc_version=2.1.3f2; cch=a5145;", "cc_version=2.1.9c0; cc_entrypoint=cli;"):
+        system = f"x-anthropic-billing-header: {stamp}{words(100)}"
         finished = turn(app, model, [say("system", system), say("user", "Hello")])
     assert finished.reused_tokens == finished.prompt_tokens - 1
 

@@ -4,7 +4,7 @@ import pytest
 
 from launcher.common.errors import PreheatError
 from launcher.models.hub.client import HubClient
-from launcher.models.hub.listing import repository_files
+from launcher.models.hub.listing import top_level_files
 from launcher.models.hub.offer import STARTER_REPOSITORY
 from tests.support.fake_hub import UNREACHABLE
 
@@ -14,7 +14,7 @@ def weights():
     """The listed file, its measured size, and its bytes 8 and 9."""
     try:
         with HubClient() as client:
-            file = repository_files(client, STARTER_REPOSITORY)["model.safetensors"]
+            file = top_level_files(client, STARTER_REPOSITORY)["model.safetensors"]
             with client.get(file.url, file.path, "8-9") as response:
                 return file, client.measure(file.url, file.path)[0], response.read()
     except PreheatError as error:

@@ -37,6 +37,15 @@ convert HuggingFaceTB/SmolVLM-256M-Instruct SmolVLM-256M-Instruct-F16.gguf
 convert HuggingFaceTB/SmolVLM-256M-Instruct mmproj-SmolVLM-256M-Instruct-F16.gguf --mmproj
 convert sentence-transformers/all-MiniLM-L6-v2 all-MiniLM-L6-v2-F16.gguf
 convert cross-encoder/ms-marco-MiniLM-L6-v2 ms-marco-MiniLM-L6-v2-F16.gguf
+convert HuggingFaceTB/SmolLM2-135M-Instruct SmolLM2-135M-Instruct-F16.gguf
 convert ibm-granite/granite-4.0-350m granite-4.0-350m-F16.gguf
 
 uv run pytest -m real -s "$@"
+
+# llama-server's own tests of the routes that Preheat has too. They name files from their folder.
+project=$PWD
+cd "$source/tools/server/tests"
+PYTHONPATH="$project:$PWD" uv run --project "$project" --with requests --with wget \
+  python -B -m pytest --noconftest -p no:cacheprovider -p tests.real.upstream_plugin -m 'not slow' \
+  unit/test_{chat_completion,compat_anthropic,compat_oai_responses}.py \
+  unit/test_{embedding,rerank,tool_call,vision_api}.py

@@ -1,23 +1,15 @@
 """Published models, against llama-server. `run.sh` prepares both."""
 
 import json
-import os
-import socket
-import subprocess
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 
-from launcher.server.endpoint import Endpoint
+from tests.support.peers import REAL, llama_server, preheat_client
 from tests.support.templates import WEATHER
 from tests.support.vision import picture
-from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.real, pytest.mark.engine]
-REAL = Path(os.environ.get("PREHEAT_REAL", "build/real")).absolute()
 TEXTS = [
     "Paris is the capital of France.",
     "A panda is a bear that eats bamboo.",
@@ -27,38 +19,12 @@ TEXTS = [
 
 @pytest.fixture
 def preheat(app):
-    app.library.add_folder(str(REAL))
-    app.settings.update(port=0)
-    endpoint = Endpoint(app)
-    with httpx.Client(base_url=endpoint.url, timeout=170) as client:
+    with preheat_client(app) as client:
         yield client
-    endpoint.close()
-
-
-@contextmanager
-def _llama_server(name, *options):
-    def is_up():
-        with suppress(httpx.TransportError):
-            return client.get("/health").is_success
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [REAL / "server/bin/llama-server", "-m", REAL / f"{name}.gguf", "--port", str(port)]
-    with (
-        subprocess.Popen(
-            [*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as server,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=170) as client,
-    ):
-        try:
-            wait_for(is_up)
-            yield client
-        finally:
-            server.terminate()
 
 
 def _both(preheat, path, body, *options):
-    with _llama_server(body["model"], *options) as peer:
+    with llama_server(body["model"], *options) as peer:
         return [client.post(path, json=body).json() for client in (preheat, peer)]
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from launcher.models.tuning import Tuning
 from launcher.residency import scheduler
+from launcher.server import connections
 from tests.support import shapes
 from tests.support.talk import endless
 from tests.support.waiting import wait_for
@@ -128,3 +129,17 @@ def test_eight_clients_with_swaps_disconnects_and_kills_leave_none_hung_or_cross
     assert set(results) <= {"ok", "crashed"}
     assert results.count("ok") > 120
     wait_for(lambda: not app.status.busy and not app.status.queue_depth)
+
+
+def test_clients_that_stop_reading_are_dropped_and_the_next_is_answered(
+    app, add_model, url, http, monkeypatch
+):
+    monkeypatch.setattr(connections, "UNREAD_SECONDS", 0.3)
+    add_model("slow")
+    app.tune(app.library.resolve("slow"), Tuning(slots=2))
+    wordy = {**FOREVER, "stream": True, "logprobs": 20}
+    with send_and_leave_open(url, wordy), send_and_leave_open(url, wordy):
+        wait_for(lambda: app.status.busy)
+        assert http.post("/v1/completions", json={**FOREVER, "max_tokens": 2}).is_success
+        wait_for(lambda: len(app.telemetry.requests()) == 3)
+    assert [record.outcome for record in app.telemetry.requests()].count("cancelled") == 2

@@ -73,13 +73,16 @@ def _revision(client: HubClient, repository: str, name: str) -> _Revision:
     return next(client.pages(path, _Revision, repository))
 
 
-def repository_files(client: HubClient, repository: str) -> dict[str, RemoteFile]:
-    return _files_at(client, repository, _revision(client, repository, "main").sha)
+def top_level_files(client: HubClient, repository: str) -> dict[str, RemoteFile]:
+    commit = _revision(client, repository, "main").sha
+    return _files_at(client, repository, commit, recursive=False)
 
 
-def _files_at(client: HubClient, repository: str, commit: str) -> dict[str, RemoteFile]:
+def _files_at(
+    client: HubClient, repository: str, commit: str, *, recursive: bool = True
+) -> dict[str, RemoteFile]:
     """Addressed by commit, so that an upload in the middle of a download cannot mix two files."""
-    api = f"/api/models/{repository}"
+    tree = f"/api/models/{repository}/tree/{commit}?recursive={str(recursive).lower()}"
     return {
         entry.path: RemoteFile(
             path=entry.path,
@@ -91,7 +94,7 @@ def _files_at(client: HubClient, repository: str, commit: str) -> dict[str, Remo
             else None,
             version=commit,
         )
-        for page in client.pages(f"{api}/tree/{commit}?recursive=true", list[_Entry], repository)
+        for page in client.pages(tree, list[_Entry], repository)
         for entry in page
         if entry.type == "file"
     }

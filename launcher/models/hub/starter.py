@@ -15,7 +15,7 @@ from launcher.common.errors import PreheatError, write_error
 from launcher.common.files import replacing
 from launcher.models.hub.client import HubClient
 from launcher.models.hub.download import Report, download, require_space
-from launcher.models.hub.listing import repository_files
+from launcher.models.hub.listing import top_level_files
 from launcher.models.hub.offer import STARTER_REPOSITORY
 
 # The conversion below is right for these weights, so any others are refused.
@@ -104,7 +104,7 @@ def _convert(sources: Path, target: Path, report: Report) -> None:
 
 
 def fetch_starter(client: HubClient, target: Path, report: Report, stop: threading.Event) -> None:
-    listed = repository_files(client, STARTER_REPOSITORY)
+    listed = top_level_files(client, STARTER_REPOSITORY)
     files = [listed[name] for name in _SOURCES if name in listed]
     if len(files) < len(_SOURCES) or files[-1].sha256 != _WEIGHTS_SHA256:
         raise PreheatError(
