@@ -132,6 +132,7 @@ class Generate(Struct, frozen=True, tag=True):
     drops_turns: bool = False  # the oldest, if it is too long; otherwise it is refused
     tool_choice: Literal["auto", "none", "required"] = "auto"
     allowed_tools: tuple[str, ...] = ()  # if not all of them
+    strict_tools: tuple[str, ...] = ()  # their calls must fit their schemas, demanded or not
     parallel_calls: bool = True
     drops_tools: bool = False  # if the model cannot take them; otherwise it is refused
     thinking: bool | None = None  # None leaves it to the template
@@ -149,6 +150,13 @@ class Generate(Struct, frozen=True, tag=True):
         if self.tool_choice == "none":
             return []
         return [tool for tool in tools if not allowed or tool["function"]["name"] in allowed]
+
+    @property
+    def checked_tools(self) -> Tools:
+        """The tools whose calls must fit their schemas."""
+        if self.tool_choice == "required":
+            return self.callable_tools
+        return [one for one in self.callable_tools if one["function"]["name"] in self.strict_tools]
 
     @property
     def is_constrained(self) -> bool:

@@ -25,6 +25,7 @@ _STATUS = {
     "refused": 422,
     "unreadable": 422,
     "template": 422,
+    "invalid-reply": 422,
     "unknown-architecture": 422,
     "ollama-only": 422,
     "queue-full": 429,

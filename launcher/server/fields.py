@@ -207,6 +207,12 @@ def function_tools(tools: Tools) -> Tools | None:
     return [tool(object_in(one, "function")) for one in tools] or None
 
 
+def strict_names(tools: Iterable[Json]) -> tuple[str, ...]:
+    """Returns the names of the tools that are marked `strict`, in any protocol's shape."""
+    functions = (object_in(one, "function") or one for one in tools)
+    return tuple(str(function.get("name")) for function in functions if function.get("strict"))
+
+
 def checked_inputs(inputs: list[Any]) -> list[Any]:
     if len(inputs) > MAX_INPUTS:
         raise invalid(f"There are more than {MAX_INPUTS:,} inputs. Split the request.")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
@@ -11,8 +11,8 @@ from starlette.requests import Request
 
 from launcher.app import Preheat
 from launcher.chat.events import Finished, Logprob, Opening, Part, Piece
-from launcher.chat.formats.schemas import unenforced
 from launcher.chat.formats.splitting import splitter
+from launcher.chat.history import without_images_in_results
 from launcher.chat.requests import Generate, Rerank, Work
 from launcher.common.phases import REQUEST_PHASES
 from launcher.common.units import KIB
@@ -22,6 +22,9 @@ from launcher.residency.job import Outcome
 from launcher.residency.target import Needs
 from launcher.server import wire
 from launcher.server.errors import invalid, unsupported
+
+if TYPE_CHECKING:
+    from launcher.chat.formats.validation import ReplyValidator
 
 MAX_SCHEMA_BYTES = 256 * KIB
 
@@ -68,14 +71,16 @@ def _check_kind(work: Work, model: Model) -> None:
         raise unsupported(f"{asked} from {kind} model", "Name a model of another kind.")
 
 
-def _check_constraint(work: Generate, request: Request) -> None:
+def _validator_for(work: Generate) -> "ReplyValidator":
+    from launcher.chat.formats.validation import ReplyValidator  # it loads a large library
+
     if work.tool_choice == "required" and not work.callable_tools:
         raise invalid("“tool_choice” asks for a tool that is not in “tools”. Add it there.")
-    schemas = [work.json_schema, *(t["function"].get("parameters") for t in work.callable_tools)]
+    steered = work.callable_tools if work.is_constrained else work.checked_tools
+    schemas = [work.json_schema, *(tool["function"].get("parameters") for tool in steered)]
     if len(msgspec.json.encode(schemas)) > MAX_SCHEMA_BYTES:
         raise invalid(f"The JSON schema is larger than {MAX_SCHEMA_BYTES // KIB} KiB. Simplify it.")
-    wire.ignore(request, unenforced(schemas))
-    wire.ignore(request, ["stop"] if work.stop else [])
+    return ReplyValidator(work)
 
 
 class Submission:
@@ -86,18 +91,21 @@ class Submission:
         self._request = request
         self._events: asyncio.Queue[Piece | Outcome] = asyncio.Queue()
         self._logprobs: list[Logprob] = []
+        self._validator: ReplyValidator | None = None
         self.tokens_heard = 0
 
     async def begin(
         self, work: Work | None, keep_alive: float | None = None, needs: Needs | None = None
     ) -> None:
         """Waits for the first token, so that a failure before it can still set the HTTP status."""
-        if isinstance(work, Generate) and work.images and not self.model.projector:
-            await self._look_for_projector()
+        if isinstance(work, Generate) and work.images:
+            work = await self._with_readable_images(work)
         if work:
             _check_kind(work, self.model)
-        if isinstance(work, Generate) and work.is_constrained:
-            _check_constraint(work, self._request)
+        if isinstance(work, Generate) and (work.is_constrained or work.checked_tools):
+            self._validator = await run_in_threadpool(_validator_for, work)
+        if isinstance(work, Generate) and work.is_constrained and work.stop:
+            wire.ignore(self._request, ["stop"])  # it would cut the JSON short
         self._work = work
         app, loop = core(self._request), asyncio.get_running_loop()
 
@@ -124,14 +132,20 @@ class Submission:
         self._next = await self._event()
         self.opening = self._next.opening if isinstance(self._next, Piece) else Opening()
 
-    async def _look_for_projector(self) -> None:
-        listed = (one for one in await usable_models(self._request) if one.key == self.model.key)
-        self.model = next(listed, self.model)
-        if not self.model.projector:
+    async def _with_readable_images(self, work: Generate) -> Generate:
+        """Refuses images that the model cannot read, except in tools' results."""
+        if not self.model.projector:  # one may have been put beside it since it was loaded
+            models = await usable_models(self._request)
+            self.model = next((one for one in models if one.key == self.model.key), self.model)
+        if self.model.projector and core(self._request).tuning_of(self.model).images:
+            return work
+        work = without_images_in_results(work)
+        if work.images and not self.model.projector:
             raise unsupported(
                 f"images for {self.model.name}, which has no projector",
                 "Put its mmproj file beside it, or send text only.",
             )
+        return work
 
     async def _event(self) -> Piece | Outcome:
         event = await self._events.get()
@@ -148,10 +162,17 @@ class Submission:
             self.tokens_heard += 1
             self._logprobs += [piece.logprob] if piece.logprob else []
             for part in reader.feed(piece):
-                yield part
+                yield self._checked(part)
             self._next = await self._event()
         for part in reader.finish(stopped=self.finished.by_itself):
-            yield part
+            yield self._checked(part)
+        if self._validator and self.finished.by_itself:
+            await run_in_threadpool(self._validator.check_whole)
+
+    def _checked(self, part: Part) -> Part:
+        if self._validator:
+            self._validator.check_part(part)
+        return part
 
     def take_logprobs(self) -> list[Logprob]:
         """Of the tokens since it was last called."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from launcher.chat.formats.grammar import grammar
 from launcher.chat.formats.layout import Reading
+from launcher.chat.formats.schemas import unusable_schema
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError
 from launcher.worker import native
@@ -27,7 +28,7 @@ def _tokenizer(vocabulary: Vocabulary) -> LLTokenizer:
     """It takes about a second, once. Control tokens count as their text, as for the splitter."""
     with _building:
         if vocabulary not in _tokenizers:
-            ends = list(filter(vocabulary.ends_reply, range(vocabulary.size)))
+            ends = list(vocabulary.end_tokens)
             pieces = list(map(vocabulary.piece, range(vocabulary.size)))
             for token in ends:
                 pieces[token] = _SPECIAL + pieces[token]
@@ -40,11 +41,6 @@ def _tokenizer(vocabulary: Vocabulary) -> LLTokenizer:
                 slices=None,
             )
         return _tokenizers[vocabulary]
-
-
-def _unusable(cause: str) -> PreheatError:
-    message = f"The JSON schema cannot be used: {cause[:300].rstrip('.')}. Simplify it."
-    return PreheatError(message, "bad-request")
 
 
 class Constraint:
@@ -73,7 +69,7 @@ class Constraint:
         try:
             rules = grammar(reading, self._request)
         except (TypeError, ValueError, AttributeError) as error:
-            raise _unusable("a tool's parameters are not a valid schema") from error
+            raise unusable_schema("a tool's parameters are not a valid schema") from error
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(self._tokenizer, rules, log_level=0, limits=limits)
         self._matcher.compute_bitmask()
@@ -82,7 +78,7 @@ class Constraint:
     def _check(self) -> None:
         if self._matcher.is_error():
             cause = re.sub(r"^at \d+\(\d+\): ", "", self._matcher.get_error()).partition("\n")[0]
-            raise _unusable(cause)
+            raise unusable_schema(cause)
 
     def _decide_on_thinking(self, wanted: int) -> None:
         piece, self._undecided = self._vocabulary.piece(wanted).strip(), False

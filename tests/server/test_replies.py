@@ -192,7 +192,7 @@ def test_ordinary_pydantic_models_are_enforced(script, openai_client, http):
         model=model, messages=[ASK], response_format=_Tree
     )
     assert reply.parse().choices[0].message.parsed.code == "12345"
-    assert reply.headers["x-preheat-ignored"] == "uniqueItems"
+    assert "x-preheat-ignored" not in reply.headers
     for name in ("count", "share", "code"):
         schema = _Tree.model_json_schema()["$defs"]["_Tree"]["properties"][name]
         bad = script(json.dumps(json.loads(wanted)[name]), name=name)
@@ -238,7 +238,7 @@ def test_monstrous_schemas_are_answered_or_refused(tiny, http):
             {"$ref": "#"},
         )
     ]
-    assert statuses[:4] == [200, 400, 400, 400] and statuses[4] in (200, 400)
+    assert statuses[:4] == [400, 400, 400, 400] and statuses[4] in (200, 400)
 
 
 def test_logprobs_are_the_model_s_own_on_every_route(starter, openai_client, ollama_client, http):

@@ -11,7 +11,7 @@ from typing import Any
 from launcher.chat.formats.layout import ID, KEY, NAME, Calls, Reading
 from launcher.chat.formats.markers import TAG
 from launcher.chat.formats.probes import CALL_ID
-from launcher.chat.formats.schemas import enforceable
+from launcher.chat.formats.schemas import steerable, steerable_pattern
 from launcher.chat.formats.values import choices, types_of
 from launcher.chat.requests import Generate
 
@@ -34,6 +34,7 @@ def _string_rules(schema: dict[str, Any]) -> list[str]:
     if least or most != "":
         rules.append(f"/(?s:.{{{int(least)},{most if most == '' else int(most)}}})/")
     if isinstance(pattern := schema.get("pattern"), str):
+        pattern = steerable_pattern(pattern)
         before, after = "(?s:.*)" * (pattern[:1] != "^"), "(?s:.*)" * (pattern[-1:] != "$")
         pattern = pattern.removeprefix("^").removesuffix("$").replace(r"\d", "[0-9]")
         rules.append(_regex(f"{before}(?:{pattern}){after}"))
@@ -53,7 +54,7 @@ class _Grammar:
 
     def json(self, schema: Any, root: dict[str, Any] | None = None) -> str:
         definitions = {key: root[key] for key in ("$defs", "definitions") if root and key in root}
-        whole = enforceable(definitions | (schema if isinstance(schema, dict) else {}))
+        whole = steerable(definitions | (schema if isinstance(schema, dict) else {}))
         return self.rule(f"%json {json.dumps(whole, ensure_ascii=False)}")
 
     def thought(self, opener: str, closer: str) -> str:

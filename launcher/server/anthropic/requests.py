@@ -107,6 +107,7 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
             messages=[{"role": "system", "content": system}, *turns] if system else turns,
             images=gallery.images,
             tools=[fields.tool(t, "input_schema") for t in self.tools if not _is_hosted(t)] or None,
+            strict_tools=fields.strict_names(self.tools),
             tool_choice="required"
             if choice.type == "any" or choice.type == "tool"
             else choice.type,

@@ -141,6 +141,7 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
             messages=[message.neutral(gallery) for message in self.messages],
             images=gallery.images,
             tools=fields.function_tools(self.tools),
+            strict_tools=fields.strict_names(self.tools),
             parallel_calls=self.parallel_tool_calls,
             template_options=options,
             thinking_budget=budget if budget >= 0 else None,

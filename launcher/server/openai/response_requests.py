@@ -114,6 +114,7 @@ class Responding(CheckedSampling, frozen=True, kw_only=True):
             messages=system + _turns([_message(item, gallery) for item in items]),
             images=gallery.images,
             tools=tools or None,
+            strict_tools=fields.strict_names(self.offered()),
             parallel_calls=self.parallel_tool_calls,
             sampling=self.over(Sampling()),
             max_tokens=self.max_output_tokens,
