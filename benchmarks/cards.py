@@ -14,10 +14,11 @@ import numpy as np
 from benchmarks.common import verdict
 from launcher.common.units import GIB, KIB
 from launcher.forecast.cards import Spec, identify
+from launcher.forecast.footprint import Footprint
 from launcher.forecast.machine import Card
 from launcher.forecast.rates import FITTED, Constants, card_rates, ram_rates
 from launcher.forecast.speed import Pace, Traffic, traffic_of
-from launcher.models.layout import Placement
+from launcher.models.layout import Buffers, Placement, Usage
 from launcher.models.model import Facts, Weights
 
 _PUBLISHED = Path(__file__).parents[1] / "tests/fixtures/published-speeds.json"
@@ -70,8 +71,9 @@ def ratios(result: Result, constants: Constants) -> tuple[float, float]:
     """Forecast over published, for generation and for the prompt."""
     (traffic, kv), ram = _MODELS[result.model], ram_rates(8, None)
     gpu = card_rates(Card(name="GPU", label="", spec=result.spec), ram, constants)
+    footprint = Footprint(Weights(), (Buffers(1, Usage(kv=kv)),))
     pace = Pace(
-        traffic=traffic, kv=lambda n: n * kv, ram=ram, gpu=gpu, kv_on_gpu=1, constants=constants
+        traffic=traffic, footprint=footprint, ram=ram, gpu=gpu, kv_on_gpu=1, constants=constants
     )
     return (
         pace.generation(result.depth + result.generated_tokens // 2).expected

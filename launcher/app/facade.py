@@ -29,7 +29,7 @@ from launcher.app.watches.power import PowerWatch
 from launcher.chat.events import Piece
 from launcher.chat.requests import Work
 from launcher.common.errors import PreheatError
-from launcher.forecast.advice import Fix
+from launcher.forecast.estimate import Fix
 from launcher.hardware.probe import Hardware
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning

@@ -14,7 +14,8 @@ from launcher.app.watches.paging import PagingWatch
 from launcher.chat.events import Piece
 from launcher.chat.requests import Generate, Work
 from launcher.common.signal import Signal
-from launcher.forecast.advice import Fix, next_smaller
+from launcher.forecast.advice import next_smaller
+from launcher.forecast.estimate import Fix
 from launcher.forecast.paging import Paging
 from launcher.models.model import Model, split_key
 from launcher.models.tuning import Tuning

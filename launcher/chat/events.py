@@ -38,10 +38,11 @@ class Opening(Struct, frozen=True):
     reused_tokens: int = 0
 
 
-class Piece(str):
+class Piece(Struct, frozen=True):
     """The text of one token, as the model wrote it. A `Splitter` makes parts of these."""
 
-    opening = Opening()  # comes with the first
+    text: str
+    opening: Opening | None = None  # only the first has one
     logprob: Logprob | None = None
 
 

@@ -1,6 +1,7 @@
 """Results that are slow to compute and safe to lose."""
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -31,6 +32,11 @@ class DiskCache(Generic[T]):
             with suppress(OSError, ValueError, msgspec.DecodeError):
                 self._known[key] = self._decoder.decode((self._folder / key).read_bytes())
         return self._known.get(key)
+
+    def keys(self) -> frozenset[str]:
+        with suppress(OSError):
+            return frozenset((*self._known, *os.listdir(self._folder)))
+        return frozenset(self._known)
 
     def put(self, key: str, value: T) -> None:
         self._known[key] = value

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.common.errors import PreheatError
 from launcher.common.units import size_text
+from launcher.forecast.estimate import Advice, Fix
 from launcher.forecast.fit import Fit, largest_context, verdict_of
 from launcher.forecast.footprint import Footprint
 from launcher.forecast.machine import Machine
@@ -20,17 +20,6 @@ SYSMEM_FALLBACK = (
     "To get an error instead on an NVIDIA card, set “CUDA - Sysmem Fallback Policy” to "
     "“Prefer No Sysmem Fallback” in the NVIDIA Control Panel."
 )
-
-
-class Fix(Struct, frozen=True):
-    label: str
-    tuning: Tuning
-
-
-class Advice(Struct, frozen=True):
-    code: str
-    message: str
-    fixes: tuple[Fix, ...] = ()
 
 
 def about_failure(error: PreheatError, tuning: Tuning) -> Advice:

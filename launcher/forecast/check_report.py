@@ -28,9 +28,7 @@ def check_lines(check: Check, card: Card | None, cores: int) -> list[Line]:
     )
     operations = (check.operations_per_token, 0.0)
     traffic = Traffic(0 if card else read, read if card else 0, check.layers, operations)
-    pace = Pace(
-        traffic=traffic, kv=lambda _: 0, ram=ram, gpu=card_rates(card, ram) if card else None
-    )
+    pace = Pace(traffic=traffic, ram=ram, gpu=card_rates(card, ram) if card else None)
     model = f"tokens/s on {size_text(read)} of weights"
     lines = [
         Line(

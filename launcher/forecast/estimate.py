@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from launcher.forecast.advice import Advice
 from launcher.forecast.fit import Fit
 from launcher.forecast.load import LoadForecast
 from launcher.forecast.machine import Machine
@@ -16,6 +15,17 @@ from launcher.hardware.types import Drive
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning
+
+
+class Fix(Struct, frozen=True):
+    label: str
+    tuning: Tuning
+
+
+class Advice(Struct, frozen=True):
+    code: str
+    message: str
+    fixes: tuple[Fix, ...] = ()
 
 
 class FirstToken(Struct, frozen=True):
@@ -29,12 +39,6 @@ class FirstToken(Struct, frozen=True):
 
 def _speed_json(speed: SpeedRange) -> dict[str, Any]:
     return {**asdict(speed), "expected": speed.expected}
-
-
-def warm_seconds(pace: Pace, tokens: int) -> tuple[float, float]:
-    """For the prompt, and for the prompt and the first token."""
-    prompt = tokens / pace.prompt(tokens).expected
-    return prompt, prompt + 1 / pace.generation(tokens).expected
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,8 @@ class Estimate:
     def first_token(self, tokens: int) -> FirstToken:
         if self.pace is None:
             return FirstToken(tokens)
-        prompt, warm = warm_seconds(self.pace, tokens)
-        cold = warm
+        prompt = self.pace.prompt_seconds(tokens)
+        cold = warm = self.pace.first_token_seconds(tokens)
         if self.options.streams_experts:  # the load reads none of them
             cold = max(warm, sum(self.model.facts.weights.experts) / self.pace.disk_rate)
         return FirstToken(tokens, prompt, warm, cold + self.load.cold_seconds)

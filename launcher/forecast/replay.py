@@ -1,17 +1,42 @@
 """Plays the real requests again under another idle time, to see which would have met a load."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from launcher.common.turns import give_way
 from launcher.common.units import about_text, counted
 from launcher.forecast.latency import RequestRecord, Transition
+from launcher.forecast.room import Demand, Room
 from launcher.forecast.waits import usual_loads
 
 _GOOD_ENOUGH = 0.8  # of the most that any idle time saves
 _WORTH_SECONDS = 1.0
-Fits = Callable[[frozenset[str]], bool]  # whether those models can be loaded at once
+
+
+class Sharing:
+    """Says which models can be loaded at once. One without a demand takes no room."""
+
+    def __init__(self, demands: Mapping[str, Demand], capacity: Room, limit: int) -> None:
+        self._demands = demands
+        self._capacity = capacity
+        self.limit = limit
+        self._known: dict[frozenset[str], bool] = {}
+
+    def has_memory_for(self, names: frozenset[str]) -> bool:
+        if names not in self._known:
+            self._known[names] = self._claim_in_turn(sorted(names & self._demands.keys()))
+        return self._known[names]
+
+    def allows(self, names: frozenset[str]) -> bool:
+        return len(names) <= self.limit and self.has_memory_for(names)
+
+    def _claim_in_turn(self, names: Sequence[str]) -> bool:
+        room = self._capacity
+        for name in names:
+            if (claim := self._demands[name].claim_in(room)) is None:
+                return False
+            room = {device: free - claim.get(device, 0) for device, free in room.items()}
+        return True
 
 
 class Played(NamedTuple):
@@ -73,7 +98,7 @@ class Replay:
         self,
         records: Sequence[RequestRecord],
         transitions: Sequence[Transition],
-        fits: Fits,
+        sharing: Sharing,
         now: float,
     ) -> None:
         used = [record for record in records if record.wait]
@@ -83,7 +108,7 @@ class Replay:
         self._events += [(record.began + record.wait, record) for record in used]
         self._events.sort(key=lambda event: event[0])
         self._usual = usual_loads(used)
-        self._fits = fits
+        self._sharing = sharing
         self._now = now
 
     def play(self, idle: float, kept: Collection[str] = ()) -> Played:
@@ -91,7 +116,6 @@ class Replay:
         memory, loads = _Memory(idle), {}
         run: float | None = -math.inf
         for at, event in self._events:
-            give_way()
             if isinstance(event, Transition):
                 memory.expire(at)
                 if not (event.model in kept and event.by_keep_alive):
@@ -105,14 +129,16 @@ class Replay:
             if event.model not in memory.last_use:
                 really = event.load_seconds or event.start == "first" or event.own_timer
                 loads[event.at] = event.load_seconds if really else self._usual.get(event.model, 0)
-                while memory.last_use and not self._fits(
+                while memory.last_use and not self._sharing.allows(
                     frozenset((*memory.last_use, event.model))
                 ):
                     memory.unload(min(memory.last_use, key=memory.untimed.__contains__), at)
             memory.unload(event.model, event.began)
             memory.last_use[event.model] = event.at
-            untimed = event.own_timer or event.model in kept
-            (memory.untimed.add if untimed else memory.untimed.discard)(event.model)
+            if event.own_timer or event.model in kept:
+                memory.untimed.add(event.model)
+            else:
+                memory.untimed.discard(event.model)
         memory.clear(self._now)
         return Played({at: seconds for at, seconds in loads.items() if seconds}, memory.held)
 

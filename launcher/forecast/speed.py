@@ -2,7 +2,7 @@
 so bandwidth sets its speed. A prompt's tokens share that read, so arithmetic sets theirs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median_high
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from launcher.common.units import speed_text
+from launcher.forecast.footprint import Footprint
 from launcher.forecast.rates import FITTED, Constants, Rates, gpu_bandwidth
 from launcher.models.layout import BATCH_TOKENS, Placement
 from launcher.models.model import Facts
@@ -118,7 +119,7 @@ class Pace:
     """One model, placed in one way."""
 
     traffic: Traffic
-    kv: Callable[[int], int]  # bytes of the cache that a token reads behind so many others
+    footprint: Footprint | None = None  # for the size of the KV cache, which a token reads too
     ram: Rates
     gpu: Rates | None = None
     kv_on_gpu: float = 0.0  # a share
@@ -130,8 +131,11 @@ class Pace:
     batch: int = BATCH_TOKENS
     constants: Constants = FITTED
 
+    def _kv_bytes(self, depth: int) -> int:
+        return self.footprint.kv(depth) if self.footprint else 0
+
     def _token_seconds(self, depth: int, end: int) -> float:
-        traffic, kv = self.traffic, self.kv(depth) if depth else 0
+        traffic, kv = self.traffic, self._kv_bytes(depth) if depth else 0
         seconds = (traffic.ram + kv * (1 - self.kv_on_gpu)) / self.ram.bandwidth[end]
         if self.gpu:
             seconds += (traffic.gpu + kv * self.kv_on_gpu) / self.gpu.bandwidth[end]
@@ -155,7 +159,7 @@ class Pace:
     def prompt(self, tokens: int, depth: int = 0) -> SpeedRange:
         """For so many new tokens, behind `depth` that are cached."""
         depths = (depth + round(tokens * (step + 0.5) / _DEPTHS) for step in range(_DEPTHS))
-        attention = self.constants.attention * sum(map(self.kv, depths)) / _DEPTHS
+        attention = self.constants.attention * sum(map(self._kv_bytes, depths)) / _DEPTHS
         operations = tokens * (_operations(self.traffic, self.constants) + attention)
         batches, rates = -(-tokens // self.batch), self.gpu or self.ram
         uploads = batches * self.upload_seconds
@@ -169,3 +173,10 @@ class Pace:
 
         measured = rates.compute_measured and not self.streamed
         return SpeedRange(tokens / seconds(0), tokens / seconds(1), measured)
+
+    def prompt_seconds(self, tokens: int) -> float:
+        return tokens / self.prompt(tokens).expected
+
+    def first_token_seconds(self, tokens: int) -> float:
+        """Returns the wait for a prompt of which nothing is cached, on a warm model."""
+        return self.prompt_seconds(tokens) + 1 / self.generation(tokens).expected

@@ -6,7 +6,6 @@ from statistics import median
 from typing import NamedTuple
 
 from launcher.common.phases import LOAD_PHASES
-from launcher.common.turns import give_way
 from launcher.common.units import about_text, counted, seconds_text
 from launcher.forecast.latency import RequestRecord
 
@@ -90,7 +89,6 @@ def waits_of(records: Sequence[RequestRecord], around: Sequence[RequestRecord]) 
     loading: list[float | None] = []
     reading: list[float | None] = []
     for record in records:
-        give_way()
         phases, pace = record.phases, paces.get(record.model)
         slowed = (_BY_CAUSE[cause.code] for cause in record.causes if cause.code in _BY_CAUSE)
         by_source["loading"] += record.load_seconds + phases.get("grow", 0.0)

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from launcher.common.errors import PreheatError
+from launcher.server.exchange import begin_exchange
 from launcher.server.wire import error_response
 from launcher.storage.settings import Settings
 
@@ -90,11 +91,12 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, settings = Headers(scope=scope), self._settings()
+        exchange = begin_exchange()
         extra: dict[str, str] = {}
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                if ignored := sorted(set(scope.get("ignored", ())))[:_MAX_IGNORED_NAMES]:
+                if ignored := sorted(exchange.ignored)[:_MAX_IGNORED_NAMES]:
                     extra["X-Preheat-Ignored"] = ", ".join(quote(name[:50]) for name in ignored)
                 MutableHeaders(scope=message).update(extra)
             await send(message)

@@ -15,6 +15,7 @@ from launcher.common.errors import PreheatError, own_fault
 from launcher.server import wire
 from launcher.server.anthropic import routes as anthropic_routes
 from launcher.server.control.report import status_report
+from launcher.server.exchange import current_exchange
 from launcher.server.guard import Guard
 from launcher.server.ollama import listing as ollama_listing
 from launcher.server.ollama import pull as ollama_pull
@@ -69,9 +70,9 @@ async def _failed(request: Request, error: Exception) -> Response:
     elif not isinstance(error, PreheatError):
         _log.error("A request to %s failed", path, exc_info=error)
         error = own_fault(error)
-    if _runs_a_model(request) and not request.scope.get("submitted"):
-        model = request.scope.get("model", "")
-        core(request).telemetry.note_refusal(model, client_name(request), error)
+    exchange = current_exchange()
+    if _runs_a_model(request) and not exchange.submitted:
+        core(request).telemetry.note_refusal(exchange.model, client_name(request), error)
     return wire.error_response(error, path)
 
 

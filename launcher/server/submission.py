@@ -22,6 +22,7 @@ from launcher.residency.job import Outcome
 from launcher.residency.target import Needs
 from launcher.server import wire
 from launcher.server.errors import invalid, unsupported
+from launcher.server.exchange import current_exchange
 
 if TYPE_CHECKING:
     from launcher.chat.formats.validation import ReplyValidator
@@ -43,7 +44,7 @@ async def find_model(request: Request, name: str, kind: Kind | None = None) -> M
     """Only by its name in the list: a request can never make Preheat open a path."""
     app = core(request)
     model = app.selection.named(name, kind)
-    request.scope["model"] = model.name if model else printable(name[:100])
+    current_exchange().model = model.name if model else printable(name[:100])
     if model and not model.tag and app.residents.snapshot.of(model.path).resident:
         return model
     return await run_in_threadpool(app.selection.require, name, "/v1/models lists the names", kind)
@@ -105,7 +106,7 @@ class Submission:
         if isinstance(work, Generate) and (work.is_constrained or work.checked_tools):
             self._validator = await run_in_threadpool(_validator_for, work)
         if isinstance(work, Generate) and work.is_constrained and work.stop:
-            wire.ignore(self._request, ["stop"])  # it would cut the JSON short
+            wire.ignore(["stop"])  # it would cut the JSON short
         self._work = work
         app, loop = core(self._request), asyncio.get_running_loop()
 
@@ -125,12 +126,13 @@ class Submission:
             keep_alive=keep_alive,
             needs=needs,
         )
-        self._request.scope["submitted"] = True
+        current_exchange().submitted = True
         # The server also reports a disconnect when a response is over, so this always ends.
         self._watch = asyncio.create_task(await_disconnect())
         self._watch.add_done_callback(lambda _: None if job.outcome else app.cancel(job))
         self._next = await self._event()
-        self.opening = self._next.opening if isinstance(self._next, Piece) else Opening()
+        opening = self._next.opening if isinstance(self._next, Piece) else None
+        self.opening = opening or Opening()
 
     async def _with_readable_images(self, work: Generate) -> Generate:
         """Refuses images that the model cannot read, except in tools' results."""
@@ -161,7 +163,7 @@ class Submission:
         while isinstance(piece := self._next, Piece):
             self.tokens_heard += 1
             self._logprobs += [piece.logprob] if piece.logprob else []
-            for part in reader.feed(piece):
+            for part in reader.feed(piece.text):
                 yield self._checked(part)
             self._next = await self._event()
         for part in reader.finish(stopped=self.finished.by_itself):

@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from launcher.common.errors import PreheatError, own_fault
 from launcher.common.units import MIB
 from launcher.server import errors
+from launcher.server.exchange import current_exchange
 from launcher.server.foreign_fields import known_fields
 
 _log = logging.getLogger(__name__)
@@ -88,16 +89,16 @@ async def _body(request: Request) -> bytearray:
     return body
 
 
-def ignore(request: Request, names: Iterable[str]) -> None:
-    """Has them named in a header of the reply."""
-    request.scope.setdefault("ignored", []).extend(names)
+def ignore(names: Iterable[str]) -> None:
+    """Has these parts of the request named as ignored, in a header of the reply."""
+    current_exchange().ignored.update(names)
 
 
-def convert(fields: dict[str, Any], kind: type[T], request: Request) -> T:
+def convert(fields: dict[str, Any], kind: type[T]) -> T:
     """A null is the same as leaving the field out, and the case of its name does not matter."""
     given = {key.lower(): value for key, value in fields.items() if value is not None}
     given = known_fields(given, kind.__struct_fields__)
-    ignore(request, given.keys() - set(kind.__struct_fields__))
+    ignore(given.keys() - set(kind.__struct_fields__))
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -111,7 +112,7 @@ async def read(request: Request, kind: type[T]) -> T:
         raise errors.invalid(f"The body is not valid JSON ({error}). Correct it.") from error
     if not isinstance(fields, dict):
         raise errors.invalid("The body must be a JSON object. Put the fields between { and }.")
-    return convert(fields, kind, request)
+    return convert(fields, kind)
 
 
 def json_response(content: object, status: int = 200) -> Response:

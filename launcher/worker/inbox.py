@@ -58,7 +58,7 @@ class Inbox:
     def send(self, reply: Reply) -> None:
         """Tokens after a reply's first wait for `flush`."""
         self._unsent.append(channel.encode(reply))
-        if not isinstance(reply, Token) or reply.opening:
+        if not isinstance(reply, Token) or reply.piece.opening:
             self.flush()
 
     def flush(self, *, if_due: bool = False) -> None:

@@ -5,10 +5,7 @@ The types of a request can be imported from here too, as callers of `Preheat.sub
 
 from msgspec import Struct
 
-from launcher.chat.events import Finished, Logprob, Opening, Piece
-from launcher.chat.requests import Embed as Embed
-from launcher.chat.requests import Generate as Generate
-from launcher.chat.requests import Sampling as Sampling
+from launcher.chat.events import Finished, Piece
 from launcher.chat.requests import Work
 from launcher.common.errors import ContextError, PreheatError
 from launcher.common.phases import Fetch, LoadTimes
@@ -127,15 +124,7 @@ class Token(Message, frozen=True):
     """The first comes with the first token, even if its text is still held back."""
 
     id: int
-    text: str
-    opening: Opening | None = None
-    logprob: Logprob | None = None
-
-    @property
-    def piece(self) -> Piece:
-        piece = Piece(self.text)
-        piece.opening, piece.logprob = self.opening or piece.opening, self.logprob
-        return piece
+    piece: Piece
 
 
 class Done(Message, frozen=True):

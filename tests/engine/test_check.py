@@ -11,6 +11,7 @@ from launcher.app.tasks import check as check_task
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
 from launcher.forecast.checks import Check
+from launcher.forecast.estimating import estimate_of
 from launcher.models.layout import EngineDevice
 from launcher.models.tuning import Tuning
 from launcher.residency.ledger import Holding
@@ -59,7 +60,7 @@ def test_a_card_s_record_replaces_the_assumptions(app, add_model, card):
     model = app.library.resolve(add_model("m", shapes.LLAMA_3_8B, hollow=True))
 
     def estimate():
-        return app.forecasts.basis(model, Tuning(), ask=False).estimate(Tuning())
+        return estimate_of(app.forecasts.inputs(model, Tuning(), ask=False), Tuning())
 
     before = estimate()
     assert (before.fit.cards[0].budget, before.speed.measured) == (11 * GIB - 1280 * MIB, False)

@@ -10,6 +10,7 @@ import pytest
 
 from launcher.common.units import GIB, MIB
 from launcher.forecast.machine import WhatIf
+from launcher.forecast.sizing import fit_of
 from launcher.forecast.wording import fit_headline
 from launcher.models.header import tensor_types
 from launcher.models.tuning import Tuning
@@ -110,11 +111,11 @@ def test_a_14b_model_on_a_12_gb_card(app, model_of, monkeypatch):
 
 def test_the_slider_s_figures_are_close_to_the_engine_s_and_need_no_process(app, model_of):
     model = model_of(shapes.SLIDING)
-    basis = app.forecasts.basis(model, Tuning())
+    inputs = app.forecasts.inputs(model, Tuning())
     for context in (768, 3072, 20_480):
         quick, exact = (
-            basis.fit(Tuning(context=context)),
-            app.forecasts.exact_fit(basis, Tuning(context=context)),
+            fit_of(inputs, Tuning(context=context)),
+            app.forecasts.exact_fit(inputs, Tuning(context=context)),
         )
         assert quick.buffers.whole.total == pytest.approx(exact.buffers.whole.total, abs=MIB)
     app._dry_runs.close()
@@ -193,7 +194,9 @@ def test_the_cache_of_experts_is_planned_and_changes_no_reply(rpc, app, model_of
 def test_no_room_for_a_cache_of_experts_is_named(rpc, app, model_of):
     model = model_of(shapes.MIXTURE)
     app.settings.update(rpc_hosts=rpc(MARGIN + 44 * MIB))
-    used = app.forecasts.basis(model, Tuning()).fit(Tuning(experts="ram")).buffers.offloaded.total
+    used = fit_of(
+        app.forecasts.inputs(model, Tuning()), Tuning(experts="ram")
+    ).buffers.offloaded.total
     app.settings.update(rpc_hosts=rpc(MARGIN + used + 10_000))
     (warning,) = app.forecasts.estimate(model, Tuning(experts="cache")).warnings
     assert "Set Experts to Automatic" in warning.message

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from launcher.forecast.diagnosis import Evidence, diagnose, is_slow
 from launcher.forecast.latency import Cause, Transition, summarize
-from launcher.forecast.replay import Replay, alternative, most_telling
+from launcher.forecast.replay import Replay, Sharing, alternative, most_telling
 from launcher.forecast.waits import waits_of
 from tests.support.records import request
 
 
 def replay(records, changes=(), *, room=9, now=20_000):
-    return Replay(records, changes, lambda models: len(models) <= room, now)
+    return Replay(records, changes, Sharing({}, {}, room), now)
 
 
 def test_a_longer_idle_time_saves_loads_and_costs_held_memory():

@@ -221,8 +221,8 @@ def test_a_file_that_could_not_be_read_during_one_dry_run_loads_later(
 
 def test_a_fault_in_what_the_file_says_is_remembered(app, models):
     (model,) = models("m", replace(shapes.TINY, without=("blk.1.ffn_up",)))
-    assert app.forecasts.basis(model, Tuning()).failure.code == "refused"
-    assert app.forecasts.basis(model, Tuning(), ask=False).failure.lasting
+    assert app.forecasts.inputs(model, Tuning()).failure.code == "refused"
+    assert app.forecasts.inputs(model, Tuning(), ask=False).failure.lasting
 
 
 @posix_only

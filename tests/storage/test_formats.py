@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from launcher.forecast.basis import load_key
 from launcher.forecast.latency import RequestRecord, Transition
+from launcher.forecast.load_key import load_key
 from launcher.forecast.samples import LoadSample, ReadSample, Trial
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model

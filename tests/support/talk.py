@@ -20,7 +20,7 @@ def chat(app, model, messages, tokens=24):
     pieces = []
     work = Generate(messages=messages, max_tokens=tokens, sampling=GREEDY)
     outcome = app.submit(model, work, "test", pieces.append).wait(120)
-    return "".join(piece for piece in pieces if isinstance(piece, str)), outcome
+    return "".join(piece.text for piece in pieces[:-1]), outcome
 
 
 def endless(app, model):

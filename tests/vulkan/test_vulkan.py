@@ -11,6 +11,7 @@ from launcher.app import Preheat
 from launcher.app.tasks import engines
 from launcher.chat.requests import Embed, Generate, image_mark
 from launcher.common.units import GIB, MIB
+from launcher.forecast.sizing import fit_of
 from launcher.hardware.types import Ram
 from launcher.models.tuning import CPU, Tuning
 from tests.engine.test_builds import with_illegal_instructions
@@ -62,7 +63,7 @@ def test_the_starter_answers_on_the_card(app, starter):
     pieces = []
     work = Generate(messages=[question], max_tokens=10, sampling=GREEDY)
     outcome = app.submit(starter, work, "test", pieces.append).wait(900)
-    assert "Paris" in "".join(pieces[:-1])
+    assert "Paris" in "".join(piece.text for piece in pieces[:-1])
     assert outcome.resident.plan.fit.placement.gpu_layers == 31
 
 
@@ -94,7 +95,7 @@ def test_full_and_partial_offload_say_what_the_cpu_says(app, model_of, kind):
 def test_the_plan_is_what_a_load_takes(app, model_of, caplog, shape, tuning):
     model = model_of(shape)
     planned = assert_plan_matches_load(app, model, tuning, caplog).fit.buffers
-    quick = app.forecasts.basis(model, tuning).fit(tuning).buffers
+    quick = fit_of(app.forecasts.inputs(model, tuning), tuning).buffers
     assert planned.devices[DEVICE].weights == pytest.approx(quick.devices[DEVICE].weights, rel=0.01)
     if tuning.experts == "ram":
         assert planned.ram.weights >= sum(model.facts.weights.experts)

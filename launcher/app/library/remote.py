@@ -16,11 +16,13 @@ from launcher.app.library.library import Library
 from launcher.app.planning.forecaster import Forecaster
 from launcher.common.errors import PreheatError, write_error
 from launcher.common.units import counted, rate_text
-from launcher.forecast.basis import Basis, Point
 from launcher.forecast.estimate import Estimate
+from launcher.forecast.estimating import estimate_of
 from launcher.forecast.footprint import rough_facts
+from launcher.forecast.inputs import Inputs
 from launcher.forecast.machine import Machine, WhatIf
 from launcher.forecast.recommend import is_pleasant, recommend
+from launcher.forecast.timing import Point, curve_of
 from launcher.forecast.wording import upgrade_sentence
 from launcher.hardware.sparse import write_sparse
 from launcher.models.facts import combine, facts_of
@@ -175,13 +177,13 @@ class RemoteModels:
     def _destination(self, offer: Offer) -> str:
         return str(offer.destinations(self._library.download_folder)[0])
 
-    def _basis(
+    def _inputs(
         self, model: Model, offer: Offer, tuning: Tuning, what_if: WhatIf, machine: Machine | None
-    ) -> Basis:
+    ) -> Inputs:
         if offer.projector:  # it has no file yet, so its size alone counts
             projector = Projector("", offer.projector.size, offer.projector.identity)
             model = replace(model, projector=projector)
-        return self._forecaster.basis(
+        return self._forecaster.inputs(
             model, tuning, what_if, machine=machine, destination=self._destination(offer)
         )
 
@@ -199,7 +201,7 @@ class RemoteModels:
         model = Model(
             offer.name, (), offer.size, offer.origin, offer.identity, facts, offer.problem
         )
-        return self._basis(model, offer, tuning, what_if, machine).estimate(tuning)
+        return estimate_of(self._inputs(model, offer, tuning, what_if, machine), tuning)
 
     def sharp(self, offer: Offer, tuning: Tuning, what_if: WhatIf) -> Estimate:
         """From the header, by the same dry run as for a local file."""
@@ -208,14 +210,16 @@ class RemoteModels:
         with self._stand_in(offer) as model:
             if model.facts.kind in NOT_MODELS:
                 raise not_a_model(offer.name, model.facts.kind)
-            return self._forecaster.refine(self._basis(model, offer, tuning, what_if, None), tuning)
+            return self._forecaster.refine(
+                self._inputs(model, offer, tuning, what_if, None), tuning
+            )
 
     def curve(self, choice: Choice, what_if: WhatIf) -> list[Point]:
         """From what is known of it already."""
         model, tuning = choice.estimate.model, choice.estimate.tuning
         where = self._destination(choice.offer)
-        basis = self._forecaster.basis(model, tuning, what_if, ask=False, destination=where)
-        return basis.curve(tuning)
+        inputs = self._forecaster.inputs(model, tuning, what_if, ask=False, destination=where)
+        return curve_of(inputs, tuning)
 
     def comparisons(
         self, catalogue: listing.Catalogue, tuning: Tuning, what_if: WhatIf

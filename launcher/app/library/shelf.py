@@ -16,6 +16,7 @@ from launcher.app.selection import Selection
 from launcher.common.errors import PreheatError
 from launcher.common.turns import give_way
 from launcher.common.units import GIB, about_text, size_text
+from launcher.forecast.estimating import estimate_of
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import Drive
 from launcher.models.hub.offer import harmless
@@ -162,10 +163,10 @@ class Shelf:
         tuning, forecaster = self._selection.tuning_of(model), self._forecaster
 
         def cold(path: Path | str) -> tuple[float, bool]:
-            basis = forecaster.basis(
+            inputs = forecaster.inputs(
                 model, tuning, ask=False, detailed=False, destination=str(path)
             )
-            return basis.estimate(tuning).load.cold_seconds, basis.disk.measured
+            return estimate_of(inputs, tuning).load.cold_seconds, inputs.disk.measured
 
         (now, measured), size = cold(model.path), sum(map(_size, model.all_files))
         seen, offers = {forecaster.drive_of(model.path).mount}, []

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 
 import psutil
 from msgspec.structs import replace
@@ -11,21 +10,23 @@ from msgspec.structs import replace
 from launcher.app.planning.dry_runs import DryRunner
 from launcher.app.telemetry.learning import Learning
 from launcher.common.errors import PreheatError
-from launcher.forecast.basis import Basis
 from launcher.forecast.checks import CPU
 from launcher.forecast.estimate import Estimate
+from launcher.forecast.estimating import estimate_of
 from launcher.forecast.fit import Fit, fit
 from launcher.forecast.footprint import Footprint, rough_footprint, rough_projector, sample_contexts
+from launcher.forecast.inputs import Inputs
 from launcher.forecast.load import disk_speed
 from launcher.forecast.machine import Machine, WhatIf, describe_machine
 from launcher.forecast.placement import excess, usable_cards
-from launcher.forecast.room import Demand, Neighbours
+from launcher.forecast.room import Neighbours
+from launcher.forecast.sizing import engine_options, fit_of, neighbours_of
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import Drive
 from launcher.models.layout import EngineDevice, EngineOptions, KvType, Placement
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning
-from launcher.residency.ledger import Holding, find_opening, held, room_beside
+from launcher.residency.ledger import Holding, held
 from launcher.storage.settings import SettingsFile
 
 _REPLANS = 4
@@ -96,30 +97,11 @@ class Forecaster:
         stated = self._settings.now.drive_classes.get(drive.mount)
         return disk_speed(drive, self._learning.calibration, stated).rate
 
-    def _neighbours(self, model: Model, holdings: Sequence[Holding], demand: Demand) -> Neighbours:
-        others = [holding for holding in holdings if holding.path not in model.files]
-        if not others or demand.machine.imagined:
-            return Neighbours()
-        limit = self._settings.now.max_loaded_models
-        opening = find_opening(demand, others, limit)
-        leaving = opening.leaving if opening else ()
-        staying = [holding for holding in others if holding not in leaving]
-        return Neighbours(
-            staying=tuple(holding.name for holding in staying),
-            leaving=tuple(holding.name for holding in leaving),
-            returning=tuple(holding.name for holding in leaving if holding.kept),
-            held=held(staying),
-            limit=limit
-            if leaving and demand.claim_in(room_beside(demand.capacity, others))
-            else None,
-        )
-
     def neighbours(self, model: Model, tuning: Tuning) -> Neighbours:
         """What loading the model now would mean for the others."""
         if not self._holdings():
             return Neighbours()
-        basis = self.basis(model, tuning, detailed=False)
-        return Neighbours() if basis.failure else basis.neighbours(basis.demand(tuning))
+        return neighbours_of(self.inputs(model, tuning, detailed=False), tuning)
 
     def _footprint(
         self, model: Model, tuning: Tuning, machine: Machine, kv_type: KvType, ask: bool
@@ -157,7 +139,7 @@ class Forecaster:
         projector = rough_projector(model.projector.size) if model.projector else None
         return replace(rough_footprint(model.facts, tuning.kv_type), projector=projector)
 
-    def basis(
+    def inputs(
         self,
         model: Model,
         tuning: Tuning,
@@ -167,7 +149,7 @@ class Forecaster:
         ask: bool = True,
         detailed: bool = True,
         destination: str | None = None,
-    ) -> Basis:
+    ) -> Inputs:
         """Without `ask` only remembered dry runs are used. `detailed` adds what no list shows.
 
         A model that is not here yet has the `destination` that it would be downloaded to.
@@ -202,7 +184,7 @@ class Forecaster:
             if detailed and not (destination or what_if.disk)
             else None
         )
-        return Basis(
+        return Inputs(
             model=model,
             machine=what_if.apply(machine),
             drive=replace(drive, kind=stated or drive.kind),
@@ -216,37 +198,38 @@ class Forecaster:
             learned=self._learning.speeds,
             cpu_check=self._learning.checks.get(CPU),
             engine=self._dry_runs.stamp,
-            has_compiled=self._learning.has_compiled,
+            compiled_kernels=self._learning.compiled_kernels,
             cores=self._hardware.cores(),
             rpc_hosts=machine.rpc_hosts,
             standby=self.standby,
             warm_up=settings.warm_up,
-            neighbours=partial(self._neighbours, model, self._holdings()),
+            loaded=tuple(self._holdings()),
+            max_loaded_models=settings.max_loaded_models,
         )
 
-    def exact_fit(self, basis: Basis, tuning: Tuning, *, granted: bool = False) -> Fit:
+    def exact_fit(self, inputs: Inputs, tuning: Tuning, *, granted: bool = False) -> Fit:
         """Has the engine size this very placement, and moves layers off any overfull card.
 
         `granted` says that the cards are free for this model.
         """
-        found, machine = basis.fit(tuning), basis.machine
+        found, machine = fit_of(inputs, tuning), inputs.machine
         context = found.buffers.context
-        if basis.footprint.rough:
+        if inputs.footprint.rough:
             return found
         if machine.imagined and found.cards:  # no engine has that card, but the totals can be exact
-            options = basis.options(tuning, replace(found, placement=Placement()))
-            footprint = basis.footprint
+            options = engine_options(inputs, tuning, replace(found, placement=Placement()))
+            footprint = inputs.footprint
             if not footprint.samples[0].devices:
                 footprint = replace(
-                    footprint, samples=self._dry_runs.dry_run(basis.model, options, (context,))
+                    footprint, samples=self._dry_runs.dry_run(inputs.model, options, (context,))
                 )
             return replace(found, buffers=footprint.buffers(context, found.placement))
         for attempt in range(_REPLANS, -1, -1):
-            options = basis.options(tuning, found)
-            sized = self._dry_runs.dry_run(basis.model, options, (context,), granted=granted)
+            options = engine_options(inputs, tuning, found)
+            sized = self._dry_runs.dry_run(inputs.model, options, (context,), granted=granted)
             if not sized:
                 return found
-            buffers = sized[0].with_projector(basis.footprint.projector, found.placement)
+            buffers = sized[0].with_projector(inputs.footprint.projector, found.placement)
             over = excess(buffers, found.cards)
             if not over or tuning.gpu_layers is not None or not attempt:
                 break
@@ -264,14 +247,14 @@ class Forecaster:
                 for c in machine.cards
             )
             machine = replace(machine, cards=cards)
-            found = replace(fit(basis.footprint, context, machine, tuning), cards=found.cards)
+            found = replace(fit(inputs.footprint, context, machine, tuning), cards=found.cards)
         return replace(found, buffers=buffers, exact=True)
 
-    def refine(self, basis: Basis, tuning: Tuning) -> Estimate:
+    def refine(self, inputs: Inputs, tuning: Tuning) -> Estimate:
         try:
-            return basis.estimate(tuning, self.exact_fit(basis, tuning))
+            return estimate_of(inputs, tuning, self.exact_fit(inputs, tuning))
         except PreheatError as error:
-            return dataclasses.replace(basis, failure=error).estimate(tuning)
+            return estimate_of(dataclasses.replace(inputs, failure=error), tuning)
 
     def estimate(self, model: Model, tuning: Tuning, what_if: WhatIf | None = None) -> Estimate:
-        return self.refine(self.basis(model, tuning, what_if), tuning)
+        return self.refine(self.inputs(model, tuning, what_if), tuning)

@@ -15,14 +15,16 @@ from launcher.app.planning.dry_runs import DryRunner
 from launcher.app.planning.forecaster import Forecaster
 from launcher.common.cache import digest
 from launcher.common.errors import PreheatError
-from launcher.forecast.basis import Basis
 from launcher.forecast.fit import Fit
 from launcher.forecast.footprint import longest_context, sample_contexts
 from launcher.forecast.growth import GrowingContext
+from launcher.forecast.inputs import Inputs
 from launcher.forecast.machine import Card
 from launcher.forecast.placement import excess, usable_cards
 from launcher.forecast.room import RAM, Demand, Room, capacity_of, within
+from launcher.forecast.sizing import demand_of, engine_options, fit_of, streaming_of
 from launcher.forecast.speed import traffic_of
+from launcher.forecast.timing import bytes_to_read, filled_bytes, kernels_of, load_of
 from launcher.hardware.probe import Hardware
 from launcher.models.layout import REMOTE, Buffers, EngineOptions
 from launcher.models.model import Facts
@@ -49,18 +51,18 @@ def _chunk_tokens(facts: Facts, found: Fit, options: EngineOptions) -> int:
     return 128 if (facts.parameters or 0) < 1e9 else 64
 
 
-def _needs_sizing(rough: Basis, tuning: Tuning, holdings: Sequence[Holding]) -> bool:
+def _needs_sizing(rough: Inputs, tuning: Tuning, holdings: Sequence[Holding]) -> bool:
     """Whether the engine's own figures could change who has to leave, or how experts are read."""
     if holdings:
         free = room_beside(capacity_of(rough.machine), holdings)[RAM]
-        return rough.fit(tuning).buffers.ram.total > free * _SURELY_FITS
-    return any(rough.model.facts.weights.experts) and rough.fit(tuning).verdict != "fits"
+        return fit_of(rough, tuning).buffers.ram.total > free * _SURELY_FITS
+    return any(rough.model.facts.weights.experts) and fit_of(rough, tuning).verdict != "fits"
 
 
 @dataclasses.dataclass(frozen=True)
 class Sizing:
     target: Target
-    basis: Basis
+    inputs: Inputs
     demand: Demand
     aside: bool  # another program has been given the card
 
@@ -98,41 +100,43 @@ class LoadPlanner:
         foreign = self._dry_runs.taken() - held(holdings).keys()  # another supervisor's
         machine = replace(machine, cards=tuple(c for c in machine.cards if c.name not in foreign))
         on_gpu, aside = bool(usable_cards(machine, tuning)), self._forecaster.is_aside()
-        basis = self._forecaster.basis(model, tuning, machine=machine, ask=on_gpu, detailed=False)
+        inputs = self._forecaster.inputs(model, tuning, machine=machine, ask=on_gpu, detailed=False)
         if aside and tuning.gpu_layers:
-            too_many = excess(basis.fit(tuning).buffers, machine.cards)
+            too_many = excess(fit_of(inputs, tuning).buffers, machine.cards)
             tuning = replace(tuning, gpu_layers=None) if too_many else tuning
-        if basis.footprint.rough and _needs_sizing(basis, tuning, holdings):
-            basis = self._forecaster.basis(model, tuning, machine=machine, detailed=False)
-        if basis.failure:
-            raise basis.failure
-        basis = dataclasses.replace(basis, rpc_hosts=hosts)
-        return Sizing(dataclasses.replace(target, model=model), basis, basis.demand(tuning), aside)
+        if inputs.footprint.rough and _needs_sizing(inputs, tuning, holdings):
+            inputs = self._forecaster.inputs(model, tuning, machine=machine, detailed=False)
+        if inputs.failure:
+            raise inputs.failure
+        inputs = dataclasses.replace(inputs, rpc_hosts=hosts)
+        return Sizing(
+            dataclasses.replace(target, model=model), inputs, demand_of(inputs, tuning), aside
+        )
 
     def plan(self, sizing: Sizing, room: Room, warm_up: bool | None, standby: bool) -> LoadPlan:
         model, tuning, settings = sizing.target.model, sizing.demand.tuning, self._settings.now
         warm_up = settings.warm_up if warm_up is None else warm_up
-        text_only, projector = sizing.target.text_only, sizing.basis.model.projector
-        cached = self._hardware.cached(model.files if text_only else sizing.basis.model.all_files)
-        basis = dataclasses.replace(
-            sizing.basis,
-            machine=within(sizing.basis.machine, room),
+        text_only, projector = sizing.target.text_only, sizing.inputs.model.projector
+        cached = self._hardware.cached(model.files if text_only else sizing.inputs.model.all_files)
+        inputs = dataclasses.replace(
+            sizing.inputs,
+            machine=within(sizing.inputs.machine, room),
             standby=standby,
             warm_up=warm_up,
             text_only=text_only,
             cached_bytes=cached and cached.size,
         )
-        found = basis.fit(tuning)
+        found = fit_of(inputs, tuning)
         remote = any(name.startswith(REMOTE) for name in found.placement.devices)
         if found.cards and (remote or found.verdict != "fits" or len(found.placement.devices) > 1):
-            found = self._forecaster.exact_fit(basis, tuning, granted=True)
+            found = self._forecaster.exact_fit(inputs, tuning, granted=True)
         if remote:
             self._dry_runs.finish_asking()
         elif found.cards:
             self._dry_runs.leave_cards()
-        options = basis.options(tuning, found)
-        forecast = basis.load(options, found)
-        size, streams = basis.bytes_to_read(options), options.streams_experts
+        options = engine_options(inputs, tuning, found)
+        forecast = load_of(inputs, options, found)
+        size, streams = bytes_to_read(inputs, options), options.streams_experts
         uncached = size - (cached.size if cached and not streams else 0)
         # Even for a waiting request, or its prompt would be blamed for the compiling.
         first_use = forecast.first_use if settings.warm_up and not streams else None
@@ -149,7 +153,7 @@ class LoadPlanner:
             warm_up=bool(first_use) or (warm_up and not streams),
             uncached_bytes=uncached if uncached > size * _NOT_WORTH_READING_AHEAD else 0,
             read_ahead=streams or not forecast.always_cold,
-            filled_bytes=basis.filled_bytes(options, found) if roomy else 0,
+            filled_bytes=filled_bytes(inputs, options, found) if roomy else 0,
             saving=saving,
             grows_to=longest_context(model.facts) if sizing.target.grows else None,
             chunk_tokens=_chunk_tokens(model.facts, found, options),
@@ -159,8 +163,8 @@ class LoadPlanner:
             projector_identity=projector.identity if projector else "",
             positions=model.facts.positions,
             compiles=first_use is not None,
-            fetches_kernels=basis.kernels(found) is not None and not on_cpu,
-            expert_room=streaming.room if (streaming := basis.streaming(found)) else 0,
+            fetches_kernels=kernels_of(inputs, found) is not None and not on_cpu,
+            expert_room=streaming.room if (streaming := streaming_of(inputs, found)) else 0,
             expert_usage=str(self._cache / "experts" / digest(model.identity)),
         )
         makes_do = sizing.aside and bool(found.cards) and command.computes_on_cpu
@@ -170,10 +174,10 @@ class LoadPlanner:
             command=command,
             expected=expected,
             fit=found,
-            drive=basis.drive,
-            machine=sizing.basis.machine,
+            drive=inputs.drive,
+            machine=sizing.inputs.machine,
             makes_do=makes_do,
-            first_use_of=basis.kernels(found) if forecast.first_use else None,
+            first_use_of=kernels_of(inputs, found) if forecast.first_use else None,
         )
 
     def size_growth(
@@ -184,7 +188,7 @@ class LoadPlanner:
         room = room_beside(capacity_of(machine), holdings)[RAM]
         now = resident.buffers
         roomy = not now.devices and now.ram.total * wanted / now.context < room
-        basis = self._forecaster.basis(
+        inputs = self._forecaster.inputs(
             model, tuning, machine=machine, ask=not roomy, detailed=False
         )
         options, may_spill = resident.plan.command.options, self._settings.now.context_may_spill
@@ -194,7 +198,7 @@ class LoadPlanner:
                 in_ram = replace(options, kv_in_ram=True)
                 spilled = self._dry_runs.dry_run(model, in_ram, sample_contexts(model.facts))
         return GrowingContext(
-            footprint=basis.footprint,  # rough for a file that is gone, which goes on serving
+            footprint=inputs.footprint,  # rough for a file that is gone, which goes on serving
             placement=options.placement,
             buffers=now,
             machine=machine,

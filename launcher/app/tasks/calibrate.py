@@ -142,7 +142,7 @@ class Calibrator:
                 self._learning.add(ReadSample(mount, *timed_read(model.files, _READ_SECONDS)))
 
     def _load(self, stack: ExitStack, model: Model, tuning: Tuning) -> _Loaded:
-        self._forecaster.basis(model, tuning, detailed=False)  # sized first, as a listed model is
+        self._forecaster.inputs(model, tuning, detailed=False)  # sized first, as a listed model is
         supervisor = Supervisor(self._planner)
         stack.callback(supervisor.close)
         supervisor.configure(self._dry_runs.libraries, standby=False)

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.app.telemetry.timeline import BENCHMARK, Telemetry
 from launcher.common.parsing import parse_duration
+from launcher.common.turns import give_way
 from launcher.common.units import IDLE_PRESETS
 from launcher.forecast.latency import RequestRecord, Transition
-from launcher.forecast.replay import Alternative, Fits, Replay, alternative
-from launcher.forecast.room import Demand, capacity_of
+from launcher.forecast.replay import Alternative, Replay, Sharing, alternative
+from launcher.forecast.room import capacity_of
+from launcher.forecast.sizing import demand_of
 from launcher.models.model import Model
 from launcher.storage.settings import MOST_LOADED_MODELS, SettingsFile
 
@@ -54,35 +56,23 @@ class Hindsight:
         self._forecaster = forecaster
         self._telemetry = telemetry
 
-    def _fits(self, limit: int) -> Fits:
-        """As the machine is now. A model that is gone takes no room."""
-        machine = self._forecaster.machine()
-
-        @cache
-        def demand(name: str) -> Demand | None:
+    def _sharing(self, names: Iterable[str]) -> Sharing:
+        """Sizes those of the named models that are still there, for the machine as it is now."""
+        machine, demands = self._forecaster.machine(), {}
+        for name in set(names):
             model = self._library.named(name)
-            if model is None or model.problem:
-                return None
-            tuning = self._selection.tuning_of(model)
-            basis = self._forecaster.basis(
-                model, tuning, machine=machine, ask=False, detailed=False
-            )
-            return basis.demand(tuning)
-
-        @cache
-        def fits(names: frozenset[str]) -> bool:
-            room = capacity_of(machine)
-            for one in filter(None, map(demand, sorted(names))):
-                if (claim := one.claim_in(room)) is None:
-                    return False
-                room = {device: free - claim.get(device, 0) for device, free in room.items()}
-            return len(names) <= limit
-
-        return fits
+            if model and not model.problem:
+                tuning = self._selection.tuning_of(model)
+                inputs = self._forecaster.inputs(
+                    model, tuning, machine=machine, ask=False, detailed=False
+                )
+                demands[name] = demand_of(inputs, tuning)
+        return Sharing(demands, capacity_of(machine), self._settings.now.max_loaded_models)
 
     def _replay(self, records: Sequence[RequestRecord], changes: Sequence[Transition]) -> Replay:
         real = [record for record in records if record.client != BENCHMARK]
-        return Replay(real, changes, self._fits(self._settings.now.max_loaded_models), time.time())
+        sharing = self._sharing({record.model for record in real} | self._kept())
+        return Replay(real, changes, sharing, time.time())
 
     def _kept(self) -> set[str]:
         return {target.model.name for target in self._residents.snapshot.kept}
@@ -91,8 +81,12 @@ class Hindsight:
         """Each other idle time, shortest first. It is one for all models, so all requests count."""
         replay, kept = self._replay(*self._telemetry.events(since)), self._kept()
         now = replay.play(present := self._settings.now.idle_seconds, kept)
-        others = (item for item in _PRESETS.items() if item[1] != present)
-        return [alternative(text, replay.play(seconds, kept), now) for text, seconds in others]
+        found = []
+        for text, seconds in _PRESETS.items():
+            give_way()
+            if seconds != present:
+                found.append(alternative(text, replay.play(seconds, kept), now))
+        return found
 
     def explain(self, record: RequestRecord) -> Explanation:
         """A remedy is offered only if the request would not have had that wait with it."""
@@ -156,10 +150,10 @@ class Hindsight:
     def _about_the_swap(self, why: str, model: str, before: Sequence[str]) -> Explanation:
         between = set(takewhile(lambda name: name != model, reversed(before)))
         crowd = frozenset((model, *between, *self._kept()))
-        limit = self._settings.now.max_loaded_models
-        if not self._fits(MOST_LOADED_MODELS)(crowd):
+        sharing = self._sharing(crowd)
+        if len(crowd) > MOST_LOADED_MODELS or not sharing.has_memory_for(crowd):
             return Explanation(f"{why} They do not fit side by side; a smaller file might.".strip())
-        if len(crowd) <= limit:
+        if len(crowd) <= sharing.limit:
             return Explanation(why)
         take = partial(self._settings.update, max_loaded_models=len(crowd))
         return Explanation(why, [Remedy(f"Allow {len(crowd)} models at once", take)])

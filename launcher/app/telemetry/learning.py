@@ -5,11 +5,11 @@ import threading
 from launcher import ENGINE_VERSION
 from launcher.common.cache import DiskCache
 from launcher.common.signal import Signal
-from launcher.forecast.basis import load_key
 from launcher.forecast.calibration import Calibration
 from launcher.forecast.checks import CPU, Check
 from launcher.forecast.latency import RequestRecord
 from launcher.forecast.load import workload_of
+from launcher.forecast.load_key import load_key
 from launcher.forecast.samples import LoadSample, ReadSample, Trial
 from launcher.forecast.speed import Learned, Reply, learn_speeds
 from launcher.residency.status import Resident
@@ -59,8 +59,9 @@ class Learning:
         self._checks.add(check)
         self.changed.emit()
 
-    def has_compiled(self, kernels: str) -> bool:
-        return bool(self._compiled.get(kernels))
+    @property
+    def compiled_kernels(self) -> frozenset[str]:
+        return self._compiled.keys()
 
     def note_compiled(self, resident: Resident) -> None:
         if resident.plan.first_use_of:

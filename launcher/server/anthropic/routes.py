@@ -89,7 +89,7 @@ async def _events(submission: Submission, message: Json) -> AsyncIterator[Json]:
 async def _begin(request: Request, *, counting: bool) -> tuple[Messages, Submission]:
     body = await wire.read(request, Messages)
     work = replace(body.work(), counting=counting)
-    wire.ignore(request, body.hosted_tools)
+    wire.ignore(body.hosted_tools)
     submission = Submission(request, await find_model(request, body.model, "chat"))
     await submission.begin(work)
     return body, submission

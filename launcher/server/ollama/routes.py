@@ -29,8 +29,8 @@ def _nanoseconds(seconds: float) -> int:
     return round(seconds * 1e9)
 
 
-def _options(request: Request, body: Common) -> Options:
-    return wire.convert(within_range(body.options), Options, request)
+def _options(body: Common) -> Options:
+    return wire.convert(within_range(body.options), Options)
 
 
 async def _begin(
@@ -113,7 +113,7 @@ def _fields(parts: list[Part], text_key: str, calls_before: int = 0) -> Json:
 async def _write(
     request: Request, body: Chat | Generation, shape: Callable[[list[Part], int], Json]
 ) -> Response:
-    options = _options(request, body)
+    options = _options(body)
     work = body.work(options)
     begun = await _begin(request, body, options, work)
 
@@ -161,7 +161,7 @@ async def embed(request: Request) -> Response:
     body = await wire.read(request, Embedding)
     inputs = [body.input] if isinstance(body.input, str) else body.input
     work = Embed(checked_inputs(inputs), body.truncate) if body.input else None
-    submission = await _begin(request, body, _options(request, body), work)
+    submission = await _begin(request, body, _options(body), work)
     if isinstance(submission, dict):
         notice = {key: submission[key] for key in ("notice",) if key in submission}
         return wire.json_response({"model": body.model, "embeddings": [], **notice})
@@ -175,7 +175,7 @@ async def embeddings(request: Request) -> Response:
     """The older route: one text, and a vector that is not normalized."""
     body = await wire.read(request, OneEmbedding)
     work = Embed([body.prompt], normalize=False) if body.prompt else None
-    submission = await _begin(request, body, _options(request, body), work)
+    submission = await _begin(request, body, _options(body), work)
     if isinstance(submission, dict):
         return wire.json_response({"embedding": []})
     vector, timings = submission.finished.embeddings[0], submission.timings()

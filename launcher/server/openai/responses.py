@@ -153,7 +153,7 @@ class _Events:
 async def respond(request: Request) -> Response:
     body = await wire.read(request, Responding)
     work = body.work()
-    wire.ignore(request, body.hosted_tools)
+    wire.ignore(body.hosted_tools)
     submission = Submission(request, await find_model(request, body.model, "chat"))
     await submission.begin(work)
     events = _Events(submission, body)

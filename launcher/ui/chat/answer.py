@@ -1,6 +1,6 @@
 """One reply while it comes, and its timings in words."""
 
-from launcher.chat.events import Part, Piece, Reasoning, Text
+from launcher.chat.events import Opening, Part, Piece, Reasoning, Text
 from launcher.chat.formats.splitting import splitter
 from launcher.chat.formats.stream import Splitter
 from launcher.chat.requests import Generate
@@ -47,10 +47,10 @@ class Answer:
     def hear(self, pieces: list[Piece]) -> None:
         if not pieces:
             return
-        opening = pieces[0].opening
+        opening = pieces[0].opening or Opening()
         self._splitter = self._splitter or splitter(opening.reading, Generate())
         self.tokens = (self.tokens or opening.prompt_tokens) + len(pieces)
-        self._show([part for piece in pieces for part in self._splitter.feed(piece)])
+        self._show([part for piece in pieces for part in self._splitter.feed(piece.text)])
 
     def _show(self, parts: list[Part]) -> None:
         self.view.add(

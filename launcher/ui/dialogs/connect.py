@@ -11,6 +11,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.units import seconds_text
 from launcher.forecast.footprint import longest_context
 from launcher.forecast.latency import RequestRecord
+from launcher.forecast.sizing import fit_of
 from launcher.models.model import Model
 from launcher.residency.job import Job
 from launcher.server.service import Server
@@ -83,7 +84,7 @@ class ConnectDialog(QDialog):
     def _study(self, model: Model) -> tuple[int, bool | None]:
         app, tuning = self._app, self._app.tuning_of(model)
         abilities = app.abilities.of(model)
-        fits = app.forecasts.basis(model, tuning, detailed=False).fit(tuning).max_context
+        fits = fit_of(app.forecasts.inputs(model, tuning, detailed=False), tuning).max_context
         grown = min(longest_context(model.facts), _MOST_OFFERED_CONTEXT, fits or 2**30)
         context = tuning.context_for(model.facts) if tuning.context else grown
         return context, None if abilities is None else "tools" in abilities

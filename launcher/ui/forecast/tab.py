@@ -12,10 +12,12 @@ from launcher.app import Preheat
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_context
 from launcher.forecast import wording
-from launcher.forecast.basis import Basis, Point
 from launcher.forecast.estimate import Estimate
+from launcher.forecast.estimating import estimate_of
 from launcher.forecast.footprint import longest_context
+from launcher.forecast.inputs import Inputs
 from launcher.forecast.machine import WhatIf
+from launcher.forecast.timing import Point, curve_of
 from launcher.models.tuning import Tuning
 from launcher.storage.settings import Settings
 from launcher.ui.background import Background
@@ -48,7 +50,7 @@ class ForecastTab(QWidget):
         mover.changed.connect(self.refresh)
         self._app = app
         self._background = background
-        self._basis: Basis | None = None
+        self._inputs: Inputs | None = None
         self._tuning = Tuning()
         self.estimate: Estimate | None = None
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MILLISECONDS)
@@ -163,7 +165,7 @@ class ForecastTab(QWidget):
             self.refresh()
 
     def _await(self, text: str, tone: Tone = "muted") -> None:
-        self._basis = self.estimate = None
+        self._inputs = self.estimate = None
         self._faster.display("")
         self._load_card.hide()
         self._fit_card.hide()
@@ -177,9 +179,9 @@ class ForecastTab(QWidget):
             return
         if (
             self._settle.isActive()
-            and self._basis
+            and self._inputs
             and model
-            and model.path != self._basis.model.path
+            and model.path != self._inputs.model.path
         ):
             self._tune(self._tuning)
         if model is None or model.problem:
@@ -192,15 +194,15 @@ class ForecastTab(QWidget):
         tuning, what_if = app.tuning_of(model), self.what_if.value
         publish = self._background.on_gui(self._receive)
 
-        def work() -> tuple[Basis, Estimate, list[Point]]:
-            quick = app.forecasts.basis(model, tuning, what_if, ask=False)
-            if not self._basis or self._basis.model != model:
-                publish((quick, quick.estimate(tuning), []))
-            basis = app.forecasts.basis(model, tuning, what_if)
-            return basis, app.forecasts.refine(basis, tuning), basis.curve(tuning)
+        def work() -> tuple[Inputs, Estimate, list[Point]]:
+            quick = app.forecasts.inputs(model, tuning, what_if, ask=False)
+            if not self._inputs or self._inputs.model != model:
+                publish((quick, estimate_of(quick, tuning), []))
+            inputs = app.forecasts.inputs(model, tuning, what_if)
+            return inputs, app.forecasts.refine(inputs, tuning), curve_of(inputs, tuning)
 
         self._background.run("forecast", work, self._receive)
-        if self._basis is None or self._basis.model.key != model.key:
+        if self._inputs is None or self._inputs.model.key != model.key:
             self._faster.display("")
         wanted = what_if == WhatIf() and not self._mover.is_moving
         self._background.run(
@@ -214,17 +216,17 @@ class ForecastTab(QWidget):
         else:
             self._faster.display("")
 
-    def _receive(self, result: tuple[Basis, Estimate, list[Point]]) -> None:
-        basis, estimate, points = result
+    def _receive(self, result: tuple[Inputs, Estimate, list[Point]]) -> None:
+        inputs, estimate, points = result
         chosen = self._app.chosen
-        if chosen and chosen.path == basis.model.path and not self._settle.isActive():
-            self._basis, self._tuning, self._points = basis, estimate.tuning, points
-            self._display(basis, estimate)
+        if chosen and chosen.path == inputs.model.path and not self._settle.isActive():
+            self._inputs, self._tuning, self._points = inputs, estimate.tuning, points
+            self._display(inputs, estimate)
 
     def _slide(self, context: int) -> None:
-        if self._basis:
+        if self._inputs:
             self._tuning = replace(self._tuning, context=context)
-            self._display(self._basis, self._basis.estimate(self._tuning))
+            self._display(self._inputs, estimate_of(self._inputs, self._tuning))
             self._settle.start()
 
     def _let_grow(self, on: bool) -> None:
@@ -248,14 +250,14 @@ class ForecastTab(QWidget):
 
     def _tune(self, tuning: Tuning) -> None:
         self._settle.stop()
-        if self._basis:
-            self._app.tune(self._basis.model, tuning)
+        if self._inputs:
+            self._app.tune(self._inputs.model, tuning)
             self.refresh()
 
-    def _display(self, basis: Basis, estimate: Estimate) -> None:
+    def _display(self, inputs: Inputs, estimate: Estimate) -> None:
         self.estimate = estimate
         load, fit = estimate.load, estimate.fit
-        pending = estimate.rough and not basis.failure
+        pending = estimate.rough and not inputs.failure
         imagined = "" if self.what_if.value == WhatIf() else "What if: "
         self.headline.setText(imagined + wording.load_headline(load))
         self._detail.setText(
@@ -268,18 +270,18 @@ class ForecastTab(QWidget):
         )
         self.slider.display(
             fit.buffers.context,
-            longest_context(basis.model.facts),
+            longest_context(inputs.model.facts),
             None if pending else fit.max_context,
         )
         if not self.context.isModified():
             self.context.setText(f"{fit.buffers.context:,}")
         self._fits_up_to.setText("" if pending else wording.largest_context_text(estimate))
         self.grows.setChecked(estimate.tuning.context is None)
-        self.grows.setVisible(basis.model.facts.kind == "chat")
+        self.grows.setVisible(inputs.model.facts.kind == "chat")
         self._memory_bars.display(estimate)
-        self._memory_bars.setVisible(not basis.failure)
+        self._memory_bars.setVisible(not inputs.failure)
         self._memory_basis.setText(wording.memory_basis(estimate))
-        self._form.display(basis, estimate.tuning)
+        self._form.display(inputs, estimate.tuning)
         self._form.setEnabled(True)
         entries: list[tuple[str, Tone, Actions]] = []
         for warning in () if pending else estimate.warnings:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from launcher.forecast.basis import Basis
+from launcher.forecast.inputs import Inputs
 from launcher.models.tuning import CPU, DEFAULT_SLOTS, MOST_SLOTS, Tuning
 from launcher.ui.widgets.basics import Choice, Label, tip
 
@@ -78,10 +78,10 @@ class TuningForm(QWidget):
             grid.setColumnStretch(number % 2 * 2 + 1, 1)
             self._choices[name] = choice
 
-    def display(self, basis: Basis, tuning: Tuning) -> None:
+    def display(self, inputs: Inputs, tuning: Tuning) -> None:
         self._tuning = tuning
-        cards = () if basis.machine.imagined else basis.machine.cards
-        weights, choices = basis.model.facts.weights, self._choices
+        cards = () if inputs.machine.imagined else inputs.machine.cards
+        weights, choices = inputs.model.facts.weights, self._choices
         choices["device"].offer(
             [_AUTOMATIC, ("CPU only", CPU), *((f"{c.label} ({c.name})", c.name) for c in cards)]
         )
@@ -89,10 +89,12 @@ class TuningForm(QWidget):
             [_AUTOMATIC, *((str(n), n) for n in range(len(weights.dense) + 2))]
         )
         choices["threads"].offer(
-            [_AUTOMATIC, *((str(n), n) for n in range(1, 2 * basis.cores + 1))]
+            [_AUTOMATIC, *((str(n), n) for n in range(1, 2 * inputs.cores + 1))]
         )
-        choices["gpu_layers"].setEnabled(bool(basis.machine.cards) or tuning.gpu_layers is not None)
-        choices["experts"].setEnabled(bool(basis.machine.cards) and any(weights.experts))
-        choices["images"].setEnabled(bool(basis.model.projector) or not tuning.images)
+        choices["gpu_layers"].setEnabled(
+            bool(inputs.machine.cards) or tuning.gpu_layers is not None
+        )
+        choices["experts"].setEnabled(bool(inputs.machine.cards) and any(weights.experts))
+        choices["images"].setEnabled(bool(inputs.model.projector) or not tuning.images)
         for name, choice in choices.items():
             choice.select(getattr(tuning, name))

@@ -13,7 +13,7 @@ from launcher.app.library.remote import Comparison
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import UNKNOWN, about_text, size_text
-from launcher.forecast.basis import Point
+from launcher.forecast.timing import Point
 from launcher.models.hub.card import Card
 from launcher.models.hub.listing import Catalogue
 from launcher.models.hub.reference import Reference

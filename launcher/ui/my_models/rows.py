@@ -7,6 +7,7 @@ from typing import NamedTuple
 from launcher.app import Preheat
 from launcher.common.turns import give_way
 from launcher.common.units import UNKNOWN, parameters_text, size_text
+from launcher.forecast.estimating import estimate_of
 from launcher.forecast.machine import Machine
 from launcher.models.model import Model
 from launcher.residency.status import Stage, Status
@@ -87,17 +88,17 @@ class ModelRows:
         """Whether the engine has had its say."""
         give_way()
         tuning = self._app.tuning_of(model)
-        basis = self._app.forecasts.basis(model, tuning, machine=machine, ask=ask, detailed=False)
-        estimate = basis.estimate(tuning)
-        settled = not estimate.rough or basis.failure is not None
-        abilities = self._app.abilities.of(model, ask=ask and not basis.failure)
+        inputs = self._app.forecasts.inputs(model, tuning, machine=machine, ask=ask, detailed=False)
+        estimate = estimate_of(inputs, tuning)
+        settled = not estimate.rough or inputs.failure is not None
+        abilities = self._app.abilities.of(model, ask=ask and not inputs.failure)
         self._outlooks[model.key, model.identity] = Outlook(
             estimate.drive.label,
             estimate.load.phases,
             fit_cell(estimate) if settled else _CHECKING,
             abilities or (),
         )
-        return settled and (abilities is not None or basis.failure is not None)
+        return settled and (abilities is not None or inputs.failure is not None)
 
     def forecast(
         self, publish: Callable[[list[Row]], None], superseded: Callable[[], bool]

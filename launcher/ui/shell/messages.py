@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QGraphicsOpacityEffect
 
 from launcher.app import Preheat
 from launcher.common.errors import ContextError
-from launcher.forecast.advice import Fix
+from launcher.forecast.estimate import Fix
 from launcher.models.model import Model
 from launcher.residency.job import Job
 from launcher.residency.status import Snapshot

@@ -1,0 +1,59 @@
+"""A whole forecast: from the inputs to memory, to time, and to advice."""
+
+from msgspec.structs import replace
+
+from launcher.forecast.advice import Adviser, about_failure
+from launcher.forecast.estimate import Advice, Estimate
+from launcher.forecast.fit import Fit
+from launcher.forecast.inputs import Inputs
+from launcher.forecast.sizing import engine_options, fit_of, neighbours_of
+from launcher.forecast.speed import Pace
+from launcher.forecast.timing import load_of, pace_of
+from launcher.models.layout import EngineOptions, Placement
+from launcher.models.tuning import Tuning
+
+
+def estimate_of(inputs: Inputs, tuning: Tuning, exact: Fit | None = None) -> Estimate:
+    """An `exact` fit, from a dry run of its very placement, replaces the interpolated one."""
+    found = exact or fit_of(inputs, tuning)
+    options = engine_options(inputs, tuning, found)
+    pace = pace_of(inputs, found, options)
+    return Estimate(
+        model=inputs.model,
+        tuning=tuning,
+        machine=inputs.machine,
+        drive=inputs.drive,
+        options=options,
+        load=load_of(inputs, options, found),
+        fit=found,
+        pace=pace,
+        warnings=_warnings(inputs, tuning, found, options, pace),
+        rough=inputs.footprint.rough,
+        neighbours=neighbours_of(inputs, tuning),
+    )
+
+
+def _warnings(
+    inputs: Inputs, tuning: Tuning, found: Fit, options: EngineOptions, pace: Pace | None
+) -> tuple[Advice, ...]:
+    if inputs.failure:
+        return (about_failure(inputs.failure, tuning),)
+    facts, context = inputs.model.facts, found.buffers.context
+    unspilled = None
+    if found.cards:
+        on_one_card = Placement((found.cards[0].name,), (len(facts.weights.dense) + 1,))
+        unspilled = pace_of(inputs, found, replace(options, placement=on_one_card))
+    adviser = Adviser(
+        facts=facts,
+        size=inputs.model.size_bytes or 0,
+        tuning=tuning,
+        machine=inputs.machine,
+        fit=found,
+        footprint=inputs.footprint,
+        q8_footprint=inputs.q8_footprint,
+        one_slot_footprint=inputs.one_slot_footprint,
+        streams_experts=options.streams_experts,
+        speed=pace.generation(context) if pace else None,
+        full_speed=unspilled.generation(context) if unspilled else None,
+    )
+    return tuple(adviser.warnings())

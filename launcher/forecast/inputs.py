@@ -1,0 +1,44 @@
+"""Everything that a forecast rests on, as plain data. `planning` gathers it."""
+
+from dataclasses import dataclass
+
+from launcher.common.errors import PreheatError
+from launcher.forecast.calibration import Calibration
+from launcher.forecast.checks import Check
+from launcher.forecast.footprint import Footprint
+from launcher.forecast.load import DiskSpeed
+from launcher.forecast.machine import Machine
+from launcher.forecast.speed import Learned
+from launcher.hardware.types import Drive
+from launcher.models.model import Model
+from launcher.residency.ledger import Holding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """The readings of one model and one machine. With them, any context is answered at once."""
+
+    model: Model
+    footprint: Footprint
+    q8_footprint: Footprint | None = None
+    one_slot_footprint: Footprint | None = None
+    failure: PreheatError | None = None  # why the engine could not size the model
+    cached_bytes: int | None = None  # of its files, in the page cache
+
+    machine: Machine  # as it would be if no model were loaded
+    cores: int
+    drive: Drive
+    disk: DiskSpeed
+    loaded: tuple[Holding, ...] = ()
+
+    calibration: Calibration
+    learned: Learned
+    cpu_check: Check | None = None
+    engine: str = ""  # changes when the engine does
+    compiled_kernels: frozenset[str] = frozenset()
+
+    max_loaded_models: int = 1
+    rpc_hosts: tuple[str, ...] = ()
+    standby: bool
+    warm_up: bool
+    text_only: bool = False  # the load leaves the projector for later

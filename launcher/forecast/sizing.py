@@ -1,0 +1,85 @@
+"""The first step of a forecast: whether a model fits, and the engine options that follow."""
+
+from msgspec.structs import replace
+
+from launcher.forecast.fit import Fit, fit
+from launcher.forecast.inputs import Inputs
+from launcher.forecast.room import Demand, Neighbours
+from launcher.forecast.samples import repack_setting
+from launcher.forecast.streaming import Streaming, plan_streaming
+from launcher.models.layout import BATCH_TOKENS, EngineOptions, ProjectorPlan
+from launcher.models.tuning import Tuning
+from launcher.residency.ledger import find_opening, held, room_beside
+
+_MOSTLY = 0.8
+
+
+def demand_of(inputs: Inputs, tuning: Tuning) -> Demand:
+    return Demand(inputs.footprint, tuning.context_for(inputs.model.facts), inputs.machine, tuning)
+
+
+def fit_of(inputs: Inputs, tuning: Tuning) -> Fit:
+    found = fit(inputs.footprint, tuning.context_for(inputs.model.facts), inputs.machine, tuning)
+    return replace(found, verdict="unknown", max_context=None) if inputs.failure else found
+
+
+def neighbours_of(inputs: Inputs, tuning: Tuning) -> Neighbours:
+    """Says what loading the model now would mean for those that are loaded."""
+    others = [holding for holding in inputs.loaded if holding.path not in inputs.model.files]
+    if not others or inputs.failure or inputs.machine.imagined:
+        return Neighbours()
+    demand, limit = demand_of(inputs, tuning), inputs.max_loaded_models
+    opening = find_opening(demand, others, limit)
+    leaving = opening.leaving if opening else ()
+    staying = [holding for holding in others if holding not in leaving]
+    only_for_the_limit = leaving and demand.claim_in(room_beside(demand.capacity, others))
+    return Neighbours(
+        staying=tuple(holding.name for holding in staying),
+        leaving=tuple(holding.name for holding in leaving),
+        returning=tuple(holding.name for holding in leaving if holding.kept),
+        held=held(staying),
+        limit=limit if only_for_the_limit else None,
+    )
+
+
+def streaming_of(inputs: Inputs, found: Fit) -> Streaming | None:
+    if inputs.model.facts.kind != "chat":
+        return None
+    return plan_streaming(inputs.footprint, found, inputs.machine.ram)
+
+
+def engine_options(inputs: Inputs, tuning: Tuning, found: Fit) -> EngineOptions:
+    """Settles every option that the user left automatic."""
+    model, calibration, buffers = inputs.model, inputs.calibration, found.buffers
+    streaming = streaming_of(inputs, found)
+    streams = found.verdict in ("streams", "too-large") or streaming is not None
+    repack = tuning.repack
+    if repack is None:  # a repacked copy cannot be read back from the file when RAM is short
+        repack = not streams and calibration.favours(repack_setting(model.facts), on_gpu=False)
+    mmap = tuning.mmap
+    if mmap is None:
+        copied = buffers.offloaded.weights + (buffers.repacked_bytes if repack else 0)
+        used_in_place = streams or copied < _MOSTLY * buffers.whole.weights
+        mmap = used_in_place or calibration.favours("mmap", on_gpu=bool(buffers.devices))
+    if repack or tuning.mlock or not mmap:
+        streaming = None
+    projector = None
+    if model.projector and (usage := inputs.footprint.projector):
+        projector = ProjectorPlan(model.projector.path, usage, at_once=not inputs.text_only)
+    return EngineOptions(
+        files=model.files,
+        context=buffers.context,
+        kv_type=tuning.kv_type,
+        placement=found.placement,
+        threads=tuning.threads or inputs.cores,
+        mmap=mmap,
+        mlock=tuning.mlock,
+        repack=repack,
+        embeddings=model.facts.kind == "embedding",
+        rpc_hosts=inputs.rpc_hosts,
+        slots=tuning.slots_for(model.facts),
+        reranks=model.facts.reranks,
+        projector=projector,
+        batch_tokens=streaming.batch_tokens if streaming else BATCH_TOKENS,
+        streams_experts=streaming is not None,
+    )

@@ -1,0 +1,145 @@
+"""The second step of a forecast: how long a load takes, and how fast the model then runs."""
+
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from launcher.common.cache import digest
+from launcher.common.units import rate_text
+from launcher.forecast.fit import Fit, fit_at, in_ram
+from launcher.forecast.footprint import longest_context
+from launcher.forecast.inputs import Inputs
+from launcher.forecast.load import (
+    LoadForecast,
+    first_use_of,
+    forecast_load,
+    link_basis,
+    link_rate,
+    workload_of,
+)
+from launcher.forecast.load_key import load_key
+from launcher.forecast.rates import card_rates, ram_rates
+from launcher.forecast.samples import Workload
+from launcher.forecast.sizing import engine_options, fit_of
+from launcher.forecast.speed import Pace, traffic_of
+from launcher.forecast.streaming import experts_in_ram
+from launcher.models.layout import EngineOptions
+from launcher.models.tuning import CONTEXT_STEP, Tuning
+
+_CURVE_FROM, _CURVE_STEPS_PER_DOUBLING = 512, 3
+
+
+class Point(NamedTuple):
+    """The speeds at a context that one prompt fills."""
+
+    context: int
+    first_token_seconds: float  # with the model warm
+    tokens_per_second: float
+
+
+def bytes_to_read(inputs: Inputs, options: EngineOptions) -> int:
+    projector = None if inputs.text_only else inputs.model.projector
+    later = (
+        experts_in_ram(inputs.model.facts.weights, options.placement)
+        if options.streams_experts
+        else 0
+    )
+    return (inputs.model.size_bytes or 0) + (projector.size if projector else 0) - later
+
+
+def kernels_of(inputs: Inputs, found: Fit) -> str | None:
+    """Names the kernels that a driver compiles for this model, once for each of its versions."""
+    cards = [
+        (c.label, c.driver) for c in found.cards_among(found.placement.devices) if not c.remote
+    ]
+    facts = inputs.model.facts
+    if not cards or inputs.machine.imagined:
+        return None
+    return digest(inputs.engine, cards, facts.architecture, facts.quantization)
+
+
+def _workload(inputs: Inputs, options: EngineOptions, found: Fit) -> Workload:
+    buffers = found.buffers if options.repack else replace(found.buffers, repacked_bytes=0)
+    return workload_of(inputs.model.facts, options, buffers, found.cards, standby=inputs.standby)
+
+
+def filled_bytes(inputs: Inputs, options: EngineOptions, found: Fit) -> int:
+    """Returns the RAM that the load writes to. An earlier load knows it without a dry run."""
+    earlier = inputs.calibration.loads_of(load_key(inputs.model, options))
+    return (earlier[-1].workload if earlier else _workload(inputs, options, found)).filled
+
+
+def load_of(inputs: Inputs, options: EngineOptions, found: Fit) -> LoadForecast:
+    cards, workload = found.cards_among(found.placement.devices), _workload(inputs, options, found)
+    key, link, copy_seconds = load_key(inputs.model, options), link_basis(cards), None
+    rates = [card.check.copy_rate for card in cards if card.check and card.check.copy_rate]
+    if inputs.machine.imagined:
+        copy_seconds = workload.link_seconds
+    elif rates and not inputs.calibration.loads_of(key):
+        copy_seconds = found.buffers.offloaded.weights / min(rates)
+        link = f"measured: {rate_text(min(rates))} in the card's check"
+    forecast = forecast_load(
+        bytes_to_read(inputs, options),
+        workload,
+        inputs.disk,
+        inputs.calibration,
+        link=link,
+        key=key,
+        cached_bytes=None if options.streams_experts else inputs.cached_bytes,
+        free_ram=0 if options.streams_experts else inputs.machine.ram.available_bytes,
+        warm_up=inputs.warm_up and not options.streams_experts,
+        copy_seconds=copy_seconds,
+    )
+    if (kernels := kernels_of(inputs, found)) and kernels not in inputs.compiled_kernels:
+        return replace(forecast, first_use=first_use_of(cards, inputs.calibration))
+    return forecast
+
+
+def pace_of(inputs: Inputs, found: Fit, options: EngineOptions) -> Pace | None:
+    facts, placement = inputs.model.facts, options.placement
+    cards, traffic = found.cards_among(placement.devices), traffic_of(facts, placement)
+    unknown = any(card.remote for card in cards)
+    if inputs.failure or facts.kind != "chat" or found.verdict == "too-large" or unknown:
+        return None
+    if not traffic.ram + traffic.gpu:
+        return None
+    learned, buffers = inputs.learned, inputs.footprint.buffers(found.buffers.context, placement)
+    ram = ram_rates(inputs.cores, inputs.cpu_check).knowing(learned.ram, learned.cpu_compute)
+    gpu = min((card_rates(card, ram) for card in cards), default=None)
+    if gpu and not inputs.machine.imagined:
+        gpu = gpu.knowing(learned.gpu, learned.gpu_compute)
+    short = max(0, in_ram(buffers, cards) - inputs.machine.ram.available_bytes)
+    short = min(short, buffers.ram.weights)
+    sent = buffers.ram.weights - facts.weights.input if traffic.ram else 0
+    links = [link_rate(card) for card in cards if not card.unified]
+    return Pace(
+        traffic=traffic,
+        footprint=inputs.footprint,
+        ram=ram,
+        gpu=gpu,
+        kv_on_gpu=min(1.0, placement.gpu_layers / max(1, len(facts.weights.dense))),
+        upload_seconds=sent / min(links) if links else 0.0,
+        streamed=short / max(1, buffers.ram.weights),
+        batch_disk_seconds=short / inputs.disk.rate,
+        reads_ahead=options.streams_experts,
+        disk_rate=inputs.disk.rate,
+        batch=options.batch_tokens,
+    )
+
+
+def curve_of(inputs: Inputs, tuning: Tuning) -> list[Point]:
+    """At each context the model is placed as it would be loaded for that context."""
+    longest = longest_context(inputs.model.facts)
+    contexts: list[int] = []
+    while (step := _CURVE_FROM * 2 ** (len(contexts) / _CURVE_STEPS_PER_DOUBLING)) < longest:
+        contexts.append(round(step))
+    place = partial(fit_at, inputs.footprint, machine=inputs.machine, tuning=tuning)
+    edge = fit_of(inputs, tuning).max_context or longest
+    points = []
+    for context in sorted({*contexts, edge, min(longest, edge + CONTEXT_STEP), longest}):
+        found = place(context)
+        if pace := pace_of(inputs, found, engine_options(inputs, tuning, found)):
+            speed = pace.generation(context).expected
+            points.append(Point(context, pace.first_token_seconds(context), speed))
+    return points
