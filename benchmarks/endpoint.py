@@ -27,7 +27,9 @@ def main() -> None:
         with httpx.Client(base_url=endpoint.url, timeout=60, trust_env=False) as http:
             for _ in range(200):
                 direct.append(
-                    app.submit(model, Generate(messages=_MESSAGES, max_tokens=1), "direct")
+                    app.residents.submit(
+                        model, Generate(messages=_MESSAGES, max_tokens=1), "direct"
+                    )
                     .wait()
                     .record.ttft
                     or 0

@@ -24,10 +24,12 @@ def _load(home: Path, shaders: Path, warm_up: bool) -> tuple[float, float, float
     with Preheat(Profile.under(home)) as app:
         app.settings.update(warm_up=warm_up)
         model = app.library.resolve(str(generated("first-use", _SHAPE)))
-        resident = app.submit(model, None, "benchmark").wait().resident
+        resident = app.residents.submit(model, None, "benchmark").wait().resident
         assert resident and resident.buffers.devices, "This engine has no GPU."
         work = Generate(prompt=list(range(3, 303)), max_tokens=1, measuring=True)
-        first, *later = (app.submit(model, work, "benchmark").wait().seconds for _ in range(4))
+        first, *later = (
+            app.residents.submit(model, work, "benchmark").wait().seconds for _ in range(4)
+        )
     return resident.times.warmup, first, first / median(later)
 
 

@@ -52,9 +52,9 @@ def _load(app: Preheat, model: Model, *, cached: bool) -> float:
     if cached:
         sum(read_through(model.files))
     time.sleep(_REST_SECONDS)
-    seconds = app.submit(model, None, "benchmark").wait().seconds
-    app.unload("done")
-    while app.status.stage != "cold":
+    seconds = app.residents.submit(model, None, "benchmark").wait().seconds
+    app.residents.unload(None, "done")
+    while app.residents.snapshot.foremost.stage != "cold":
         time.sleep(0.02)
     app.telemetry.flush()
     return seconds
@@ -73,7 +73,7 @@ def _measure(folder: Path, names: list[str], rated: str | None) -> dict[str, lis
         app.start()
         for name in names:
             model = app.library.resolve(str(folder / name))
-            estimate = app.forecasts.estimate(model, app.tuning_of(model))
+            estimate = app.forecasts.estimate(model, app.selection.tuning_of(model))
             if not app.hardware.evict(model.files):
                 raise SystemExit(f"{name} cannot be made cold.")
             cold = _load(app, model, cached=False)

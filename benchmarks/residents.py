@@ -46,7 +46,7 @@ def main() -> None:
         ):
             for number in range(_ROUNDS):
                 for case in random.Random(number).sample(list(cases), len(cases)):
-                    app.unload("the next case")
+                    app.residents.unload(None, "the next case")
                     for name in cases[case]:
                         _timed(http, name, next(numbers))
                     time.sleep(_REST_SECONDS)

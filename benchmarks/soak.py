@@ -29,7 +29,7 @@ _REST_SECONDS = 6.0  # for the dry runs' worker to end
 
 
 def _usage(app: Preheat) -> dict[str, int]:
-    app.unload("soak")
+    app.residents.unload(None, "soak")
     app.residents.await_unloads()
     app.telemetry.flush()
     time.sleep(_REST_SECONDS)
@@ -49,7 +49,9 @@ def _cycle(app: Preheat, models: list[Model], chance: random.Random) -> list[boo
         words = f"{chance.randrange(5)} " + "Hello " * 60
         chat = Generate(prompt=words, max_tokens=20)
         jobs.append(
-            app.submit(model, chat if model.facts.kind == "chat" else Embed([words]), "soak")
+            app.residents.submit(
+                model, chat if model.facts.kind == "chat" else Embed([words]), "soak"
+            )
         )
     if chance.random() < 0.15:
         time.sleep(chance.uniform(0, 0.05))  # anywhere in a load, a reply or an unload
@@ -62,7 +64,7 @@ def _cycle(app: Preheat, models: list[Model], chance: random.Random) -> list[boo
         answered.append(job.outcome is not None and job.outcome.error is None)
     model, wish = chance.choice(models), chance.random()
     if wish < 0.05:
-        app.keep_warm(model)
+        app.residents.keep(model)
     elif wish < 0.25:
         app.residents.unload(model, "soak")
     return answered

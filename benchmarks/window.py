@@ -113,7 +113,7 @@ def stalls(profile: Profile, model_path: Path) -> None:
 
     def choose(path: Path) -> None:
         window.open_model(str(path))
-        longest(lambda: app.chosen and app.chosen.path == str(path))
+        longest(lambda: app.selection.chosen and app.selection.chosen.path == str(path))
 
     choose(model_path)
     opening = longest(
@@ -127,7 +127,7 @@ def stalls(profile: Profile, model_path: Path) -> None:
     print(f"Longest stall while the charts are first opened: {opening:.0f} ms")
     verdict(
         "Longest stall in ms, load, with the charts shown",
-        longest(lambda: app.status.resident, window.header.keep_warm.click, 3),
+        longest(lambda: app.residents.snapshot.foremost.resident, window.header.keep_warm.click, 3),
         at_most=50,
     )
     longest(lambda: window.pages["Try it"].content, lambda: window.show_tab("Try it"))
@@ -143,7 +143,12 @@ def stalls(profile: Profile, model_path: Path) -> None:
         next(b for b in chat.findChildren(QPushButton) if b.text() == "New chat").click()
         choose(write_scripted(profile.data / f"{name}.gguf", text, _BULK, loops=True))
         chat.input.setPlainText("Go on.")  # which loads it
-        longest(lambda: app.status.resident and app.status.resident.target.model == app.chosen)
+        longest(
+            lambda: (
+                app.residents.snapshot.foremost.resident
+                and app.residents.snapshot.foremost.resident.target.model == app.selection.chosen
+            )
+        )
         started = time.perf_counter()
         stall = longest(lambda: used() > _LONG_TOKENS + 100, chat.send.click)
         pace = f"{_LONG_TOKENS / (time.perf_counter() - started):.0f} tokens/s"

@@ -1,6 +1,5 @@
-"""Wires the services together. The methods here are shorthands that programs may rely on."""
+"""Wires the services together."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from launcher.app.notices import Notices
 from launcher.app.planning.dry_runs import DryRunner
 from launcher.app.planning.forecaster import Forecaster
 from launcher.app.planning.loads import LoadPlanner
-from launcher.app.residents import Condition, Residents
+from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.app.telemetry.learning import Learning
 from launcher.app.telemetry.recorder import Recorder
@@ -26,16 +25,9 @@ from launcher.app.watches.memory import MemoryWatch
 from launcher.app.watches.page_cache import PageCacheWatch
 from launcher.app.watches.paging import PagingWatch
 from launcher.app.watches.power import PowerWatch
-from launcher.chat.events import Piece
-from launcher.chat.requests import Work
 from launcher.common.errors import PreheatError
-from launcher.forecast.estimate import Fix
 from launcher.hardware.probe import Hardware
-from launcher.models.model import Model
-from launcher.models.tuning import Tuning
 from launcher.residency.events import Forget
-from launcher.residency.job import Job, Outcome
-from launcher.residency.status import Status
 from launcher.residency.supervisor import Supervisor
 from launcher.storage.history import History
 from launcher.storage.moves import Moves
@@ -247,84 +239,3 @@ class Preheat:
             with suppress(PreheatError):
                 self._dry_runs.devices(refresh=True)
         self._learning.learn_speeds()
-
-    @property
-    def status(self) -> Status:
-        """Of the model that was used last. `residents.snapshot` has them all."""
-        return self.residents.snapshot.foremost
-
-    @property
-    def condition(self) -> Condition:
-        return self.residents.condition(self.status)
-
-    def smaller_plan(self) -> Fix | None:
-        """What to try next, if the last load that failed ran out of memory."""
-        failed = [status for status in self.residents.snapshot.models.values() if status.failure]
-        return self.residents.smaller_plan(max(failed, key=lambda s: s.last_used, default=Status()))
-
-    def model_at(self, path: str | None) -> Model | None:
-        return self.selection.model_at(path)
-
-    @property
-    def chosen(self) -> Model | None:
-        return self.selection.chosen
-
-    @property
-    def default_model(self) -> Model | None:
-        return self.selection.default_model
-
-    def choose(self, model: Model) -> None:
-        self.selection.choose(model)
-
-    def tuning_of(self, model: Model) -> Tuning:
-        return self.selection.tuning_of(model)
-
-    def tune(self, model: Model, tuning: Tuning) -> None:
-        """Takes effect at the next request, or at once if the model is kept warm."""
-        self.selection.tune(model, tuning)
-
-    def keep_warm(self, model: Model | None) -> None:
-        """Keeps the model warm, beside any others. None returns them all to the idle timer."""
-        if model:
-            self.residents.keep(model)
-        else:
-            self.residents.unkeep(None)
-
-    def submit(
-        self,
-        model: Model,
-        work: Work | None,
-        client: str,
-        listener: Callable[[str | Outcome], None] = lambda _: None,
-        *,
-        keep_alive: float | None = None,
-        warm_up: bool | None = None,
-        tuning: Tuning | None = None,
-    ) -> Job:
-        """Loads the model if need be, with exactly `tuning` if that is given. Without `work` that
-        is all. `listener` gets each token's plain text, and then the outcome."""
-
-        def hear(event: Piece | Outcome) -> None:
-            listener(str(event) if isinstance(event, Piece) else event)
-
-        return self.residents.submit(
-            model, work, client, hear, keep_alive=keep_alive, warm_up=warm_up, exactly=tuning
-        )
-
-    def cancel(self, job: Job) -> None:
-        self.residents.cancel(job)
-
-    def unload(self, reason: str) -> None:
-        """Unloads every model, ends their requests, and turns Keep warm off."""
-        self.residents.unload(None, reason)
-
-    def release(self, model: Model, reason: str) -> None:
-        """Unloads the model once it is idle, unless it is kept warm."""
-        self.residents.release(model, reason)
-
-    def restart(self, reason: str) -> None:
-        """Ends every worker. Kept models load again."""
-        self.residents.restart(None, reason)
-
-    def set_on_battery(self, on_battery: bool) -> None:
-        self.residents.set_on_battery(on_battery)

@@ -180,7 +180,9 @@ def estimate(
         count_running_models(app)
         model = app.library.find(text) if _is_remote(text) else app.library.resolve(text)
         if model:
-            tuning = _holding(replace(app.tuning_of(model), **changes), prompt, model.facts)
+            tuning = _holding(
+                replace(app.selection.tuning_of(model), **changes), prompt, model.facts
+            )
             found = app.forecasts.estimate(model, tuning, what_if)
         else:
             catalogue = app.remote.catalogue(_reference(app, text))

@@ -37,7 +37,7 @@ def serve(
     with core() as app:
         named = app.library.resolve(text) if text else None
         app.library.rescan()
-        model = named or app.default_model
+        model = named or app.selection.default_model
         if keep_warm and not model:
             raise PreheatError(
                 "There is no model to keep warm. Name one, or run “preheat get starter”."

@@ -129,7 +129,7 @@ class Submission:
         current_exchange().submitted = True
         # The server also reports a disconnect when a response is over, so this always ends.
         self._watch = asyncio.create_task(await_disconnect())
-        self._watch.add_done_callback(lambda _: None if job.outcome else app.cancel(job))
+        self._watch.add_done_callback(lambda _: None if job.outcome else app.residents.cancel(job))
         self._next = await self._event()
         opening = self._next.opening if isinstance(self._next, Piece) else None
         self.opening = opening or Opening()
@@ -139,7 +139,7 @@ class Submission:
         if not self.model.projector:  # one may have been put beside it since it was loaded
             models = await usable_models(self._request)
             self.model = next((one for one in models if one.key == self.model.key), self.model)
-        if self.model.projector and core(self._request).tuning_of(self.model).images:
+        if self.model.projector and core(self._request).selection.tuning_of(self.model).images:
             return work
         work = without_images_in_results(work)
         if work.images and not self.model.projector:

@@ -95,9 +95,9 @@ def test_a_bad_build_is_named_and_the_old_engine_goes_on(app, tiny, publish, bui
 def test_a_gpu_that_the_engine_cannot_use_is_a_finding(app, tiny, nvml):
     nvml.cards = [rtx_3060(PersistenceMode=0)]
     assert [problem.code for problem in app.doctor.examine().problems] == ["gpu-unused"]
-    assert [w.code for w in app.forecasts.estimate(tiny, app.tuning_of(tiny)).warnings] == [
-        "gpu-unused"
-    ]
+    assert [
+        w.code for w in app.forecasts.estimate(tiny, app.selection.tuning_of(tiny)).warnings
+    ] == ["gpu-unused"]
 
 
 def test_an_interrupted_download_resumes(app, hub, publish):

@@ -36,7 +36,7 @@ def test_it_answers_the_same_and_says_what_it_waited_for(app, add_model, monkeyp
     app.settings.update(resume_conversations=False)
     tuning = Tuning(context=2048, repack=False)
     usual = ask(app, model, PROMPT, tuning=tuning)
-    app.unload("done")
+    app.residents.unload(None, "done")
     app.residents.await_unloads()
     short_of_ram(app, monkeypatch)
     app.hardware.evict(model.files)
@@ -54,7 +54,7 @@ def test_it_answers_the_same_and_says_what_it_waited_for(app, add_model, monkeyp
     app.telemetry.export_csv(tmp_path / "h.csv")
     *_, row = csv.DictReader((tmp_path / "h.csv").read_text("utf-8-sig").splitlines())
     assert 0 < float(row["prefill_disk_seconds"]) < float(row["prefill_seconds"])
-    app.unload("done")
+    app.residents.unload(None, "done")
     app.residents.await_unloads()
     assert len(Usage(streamed.resident.plan.command.expert_usage).scores) > SHAPE.layers * 2
 
@@ -65,7 +65,7 @@ def test_a_load_reads_no_more_than_fits(app, add_model, monkeypatch):
     short_of_ram(app, monkeypatch)
     if not app.hardware.evict(model.files):
         pytest.skip("This drive's cache cannot be emptied")
-    resident = app.submit(model, None, "test").wait().resident
+    resident = app.residents.submit(model, None, "test").wait().resident
     assert resident.plan.command.uncached_bytes < model.size_bytes / 10
     assert app.hardware.cached(model.files).size < 200 * MIB < model.size_bytes
 

@@ -11,6 +11,7 @@ from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.prompts import from_scratch, tokens, unload
 from tests.support.rpc import MARGIN
+from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate
 
 pytestmark = pytest.mark.engine
@@ -30,22 +31,22 @@ def test_it_grows_without_a_reload_or_the_loss_of_any_cache(app, add_model, kind
     running = endless(app, model)
     grown = ask(app, model, first.finished.tokens + tokens(1500, 2))
     assert (running.outcome, grown.resident.pid) == (None, first.resident.pid)
-    app.cancel(running)
+    app.residents.cancel(running)
     assert (first.resident.buffers.context, grown.resident.buffers.context) == (4096, 8192)
     assert (grown.finished.reused_tokens, grown.record.phases["grow"] > 0) == (3007, True)
     assert sum(grown.record.phases.values()) == pytest.approx(grown.record.ttft)
     assert ask(app, model, side).finished.reused_tokens == len(side) - 1
-    assert app.status.claim["RAM"] == app.status.resident.buffers.ram.total
+    assert last_status(app).claim["RAM"] == last_status(app).resident.buffers.ram.total
     assert grown.finished.tokens == from_scratch(app, model, grown.finished.tokens[:-8])
 
 
 def test_it_grows_in_the_middle_of_a_reply_and_a_long_chat_is_resumed_after_an_unload(app, model):
     prompt = tokens(4000)
     crossed = ask(app, model, prompt, 200).finished
-    assert (crossed.output_tokens, app.status.resident.buffers.context) == (200, 8192)
+    assert (crossed.output_tokens, last_status(app).resident.buffers.context) == (200, 8192)
     unload(app)
     assert ask(app, model, crossed.tokens).finished.reused_tokens == 4199
-    app.tune(model, Tuning(context=8192))
+    app.selection.tune(model, Tuning(context=8192))
     assert crossed.tokens == from_scratch(app, model, prompt, 200)
 
 
@@ -54,16 +55,20 @@ def test_it_stops_at_the_trained_context(app, add_model):
     with pytest.raises(ContextError, match=r"5,000 tokens.*at most a context of 4,608"):
         ask(app, model, tokens(5000))
     filled = (
-        app.submit(model, generate(tokens(4600), None, measuring=True), "test").wait(60).finished
+        app.residents.submit(model, generate(tokens(4600), None, measuring=True), "test")
+        .wait(60)
+        .finished
     )
     assert (filled.reason, filled.output_tokens, filled.bound) == ("length", 8, "training")
 
 
 def test_a_context_that_the_user_set_stays_a_limit(app, model):
-    app.tune(model, Tuning(context=512))
+    app.selection.tune(model, Tuning(context=512))
     with pytest.raises(ContextError, match=r"1,500 tokens.*set to a context of 512"):
         ask(app, model, tokens(1500))
-    filled = app.submit(model, generate(tokens(500), None, measuring=True), "test").wait(60)
+    filled = app.residents.submit(model, generate(tokens(500), None, measuring=True), "test").wait(
+        60
+    )
     assert (filled.finished.reason, filled.finished.output_tokens) == ("length", 12)
 
 
@@ -100,6 +105,6 @@ def test_if_it_may_it_spills_into_ram_and_keeps_its_weights_and_its_cache(
     spilled = ask(app, model, first.finished.tokens + tokens(4500, 1))
     buffers = spilled.resident.buffers
     assert (spilled.resident.pid, spilled.finished.reused_tokens) == (first.resident.pid, 3007)
-    assert (buffers.offloaded.kv, app.condition) == (0, "spilled")
+    assert (buffers.offloaded.kv, app.residents.condition(last_status(app))) == (0, "spilled")
     assert buffers.offloaded.weights == first.resident.buffers.offloaded.weights
     assert buffers.offloaded.total <= spilled.resident.plan.machine.cards[0].budget

@@ -10,6 +10,7 @@ from launcher.app.watches.page_cache import CacheKeeper
 from launcher.forecast.samples import Trial
 from launcher.hardware.types import Ram
 from tests.support import shapes
+from tests.support.status import last_status
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.engine
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.engine
 def test_the_benchmark_reuses_no_prefix_and_gives_the_pin_back(app, tiny):
     app.library.rescan()
     app.start()
-    app.keep_warm(tiny)
+    app.residents.keep(tiny)
     result = app.benchmark.run(tiny, lambda _: None)
     records = app.telemetry.requests()
     assert [record.start for record in records] == ["first"] * 3 + ["steady"] * STEADY_REQUESTS
@@ -27,7 +28,7 @@ def test_the_benchmark_reuses_no_prefix_and_gives_the_pin_back(app, tiny):
         True,
         False,
     ]
-    assert wait_for(lambda: app.status.pinned).model == tiny
+    assert wait_for(lambda: last_status(app).pinned).model == tiny
 
 
 def test_the_benchmark_says_when_it_cannot_make_a_file_cold(app, tiny, monkeypatch):
@@ -38,7 +39,7 @@ def test_the_benchmark_says_when_it_cannot_make_a_file_cold(app, tiny, monkeypat
 
 def test_calibration_turns_assumptions_into_measurements(app, tiny):
     def basis():
-        return app.forecasts.estimate(tiny, app.tuning_of(tiny)).load.basis["prepare"]
+        return app.forecasts.estimate(tiny, app.selection.tuning_of(tiny)).load.basis["prepare"]
 
     assert basis().startswith("assumed")
     app.calibrator.run(lambda _: None)
@@ -58,10 +59,12 @@ def test_calibration_turns_assumptions_into_measurements(app, tiny):
 @pytest.mark.parametrize(("off_seconds", "stays_on"), [(0.9, True), (0.5, False)])
 def test_mapping_follows_only_a_clear_trial(app, add_model, off_seconds, stays_on):
     def options(model):
-        return app.forecasts.estimate(model, app.tuning_of(model)).options
+        return app.forecasts.estimate(model, app.selection.tuning_of(model)).options
 
     model = app.library.resolve(add_model("q4", replace(shapes.SLOW, quantization="Q4_0")))
-    copied = app.forecasts.estimate(model, app.tuning_of(model)).fit.buffers.repacked_bytes > 0
+    copied = (
+        app.forecasts.estimate(model, app.selection.tuning_of(model)).fit.buffers.repacked_bytes > 0
+    )
     app._learning.add(Trial("mmap", False, 1.0, off_seconds))
     assert options(model).mmap == (stays_on or not copied)
     app._learning.add(Trial("repack", False, 1.0, 0.5))
@@ -72,7 +75,7 @@ def test_repacking_follows_the_trial_of_its_kind_of_quantization(app, add_model)
     def repacks(quantization):
         path = add_model(quantization, replace(shapes.SLOW, quantization=quantization))
         model = app.library.resolve(path)
-        return app.forecasts.estimate(model, app.tuning_of(model)).options.repack
+        return app.forecasts.estimate(model, app.selection.tuning_of(model)).options.repack
 
     assert (repacks("Q4_0"), repacks("Q4_K")) == (True, True)
     app._learning.add(Trial("repack", False, 1.0, 1.3))

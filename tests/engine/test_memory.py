@@ -32,8 +32,10 @@ def assert_plan_matches_load(app, model, tuning, caplog):
     estimate = app.forecasts.estimate(model, tuning)
     assert estimate.fit.exact, estimate.warnings
     with caplog.at_level(logging.INFO):
-        resident = app.submit(model, generate(tokens=1), "test", tuning=tuning).wait().resident
-        app.unload("done")
+        resident = (
+            app.residents.submit(model, generate(tokens=1), "test", exactly=tuning).wait().resident
+        )
+        app.residents.unload(None, "done")
         log = wait_for(
             lambda: next(
                 (m for m in caplog.messages if m.startswith(f"Worker {resident.pid} ")), None

@@ -11,6 +11,7 @@ from launcher.hardware.windows.system import Windows
 from launcher.residency import scheduler
 from tests.support import shapes
 from tests.support.fake_win32 import FakeWin32
+from tests.support.status import last_status
 from tests.support.talk import ask
 from tests.support.waiting import wait_for
 
@@ -30,7 +31,7 @@ def test_a_game_pages_the_model_out_and_keep_warm_brings_it_back(rpc, add_model,
         model = app.library.resolve(add_model("m", shapes.DENSE))
         app.library.rescan()
         app.start()
-        app.keep_warm(model)
+        app.residents.keep(model)
         pid = ask(app, model, "A conversation").resident.pid
 
         def look(ours, game):
@@ -38,7 +39,7 @@ def test_a_game_pages_the_model_out_and_keep_warm_brings_it_back(rpc, add_model,
             app.telemetry.flush()
             app._paging.look()
             app._supervisor.settle()
-            return app.condition
+            return app.residents.condition(last_status(app))
 
         assert look(300 * MIB, 0) == "warm"
         assert look(0, 12 * GIB - 100 * MIB) == "paged-out"

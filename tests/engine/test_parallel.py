@@ -14,6 +14,7 @@ from launcher.common.errors import PreheatError
 from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.prompts import from_scratch, say, tokens, unload
+from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate
 from tests.support.waiting import wait_for
 
@@ -32,7 +33,7 @@ def test_parallel_replies_never_cross(app, add_model, kind):
     prompts = [tokens(20 + 7 * seed, seed) for seed in range(6)]
     alone = [ask(app, model, prompt, 30).finished.tokens for prompt in prompts]
     app.conversations.clear()
-    jobs = [app.submit(model, generate(prompt, 30), "test") for prompt in prompts]
+    jobs = [app.residents.submit(model, generate(prompt, 30), "test") for prompt in prompts]
     together = [job.wait(60).finished for job in jobs]
     assert [finished.tokens for finished in together] == alone
     assert len({tuple(reply[-30:]) for reply in alone}) == len(prompts)
@@ -41,17 +42,17 @@ def test_parallel_replies_never_cross(app, add_model, kind):
 
 def test_a_short_request_gets_in_beside_a_long_reply_and_a_long_prompt(app, slow):
     reply = endless(app, slow)
-    reading = app.submit(slow, generate(tokens(3500)), "test")
+    reading = app.residents.submit(slow, generate(tokens(3500)), "test")
     short = ask(app, slow, "Hi", 4)
     assert (reply.outcome, reading.first_token) == (None, None)
     assert sum(short.record.phases.values()) == pytest.approx(short.record.ttft)
     for job in (reply, reading):
-        app.cancel(job)
+        app.residents.cancel(job)
         assert job.wait(60).finished.reason == "cancelled"
 
 
 def test_only_one_of_the_requests_that_waited_for_a_load_is_the_first(app, tiny):
-    jobs = [app.submit(tiny, generate(), "test") for _ in range(3)]
+    jobs = [app.residents.submit(tiny, generate(), "test") for _ in range(3)]
     assert [job.wait(60).record.start for job in jobs] == ["first", "steady", "steady"]
 
 
@@ -71,9 +72,9 @@ def test_a_bad_request_or_a_cancel_costs_only_itself(app, add_model, work, cause
     loops = "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"
     model = app.library.resolve(add_model("m", replace(shapes.EXACT, template=loops)))
     expected = from_scratch(app, model, tokens(20), 150)
-    good = app.submit(model, generate(tokens(20), 150, measuring=True), "test")
-    bad, dropped = app.submit(model, work, "test"), endless(app, model)
-    app.cancel(dropped)
+    good = app.residents.submit(model, generate(tokens(20), 150, measuring=True), "test")
+    bad, dropped = app.residents.submit(model, work, "test"), endless(app, model)
+    app.residents.cancel(dropped)
     with pytest.raises(PreheatError, match=cause):
         bad.wait(60)
     assert good.wait(60).finished.tokens == expected
@@ -82,17 +83,17 @@ def test_a_bad_request_or_a_cancel_costs_only_itself(app, add_model, work, cause
 @each_kind
 def test_where_the_cache_is_full_requests_wait_and_end_as_they_would_alone(app, add_model, kind):
     model = app.library.resolve(add_model("m", shapes.EXACT_KINDS[kind]))
-    app.tune(model, Tuning(context=512))
+    app.selection.tune(model, Tuning(context=512))
     never_ends = Sampling(temperature=0, logit_bias=dict.fromkeys(range(3), -100))
     asks = [
         structs.replace(generate(tokens(length, length), count), sampling=never_ends)
         for length, count in ((60, 300), (61, 300), (450, 20), (10, 5))
     ]
-    alone = [app.submit(model, one, "test").wait(60).finished.tokens for one in asks]
+    alone = [app.residents.submit(model, one, "test").wait(60).finished.tokens for one in asks]
     assert [len(reply) for reply in alone] == [360, 361, 470, 15]
     app.conversations.clear()
     asks[0] = structs.replace(asks[0], measuring=True)
-    jobs = [app.submit(model, one, "test") for one in asks]
+    jobs = [app.residents.submit(model, one, "test") for one in asks]
     outcomes = [job.wait(60) for job in jobs]
     assert [outcome.finished.tokens for outcome in outcomes] == alone
     assert outcomes[2].record.phases["queue"] > outcomes[2].record.phases["prefill"]
@@ -101,9 +102,9 @@ def test_where_the_cache_is_full_requests_wait_and_end_as_they_would_alone(app, 
 
 def test_a_short_embedding_gets_in_beside_a_long_batch(app, add_model):
     model = app.library.resolve(add_model("e", shapes.MINI_LM))
-    batch = app.submit(model, Embed([tokens(400)] * 2000), "test")
-    assert app.submit(model, Embed(["Hi"]), "test").wait(60).finished.embeddings
-    app.cancel(batch)
+    batch = app.residents.submit(model, Embed([tokens(400)] * 2000), "test")
+    assert app.residents.submit(model, Embed(["Hi"]), "test").wait(60).finished.embeddings
+    app.residents.cancel(batch)
     assert batch.wait(60).finished.reason == "cancelled"
 
 
@@ -111,7 +112,7 @@ def test_shared_replies_do_not_teach_the_speed_forecast(app, slow):
     ask(app, slow, tokens=16)
     running = endless(app, slow)
     ask(app, slow, tokens=16)
-    app.cancel(running)
+    app.residents.cancel(running)
     running.wait(60)
     app.telemetry.flush()
     alone, *shared = app.telemetry.requests()
@@ -132,7 +133,7 @@ def hogs(app):
 
 @pytest.mark.alone
 def test_a_busy_program_is_named_and_its_replies_and_loads_teach_nothing(app, slow, hogs):
-    app.tune(slow, Tuning(threads=len(app.hardware.cpus())))
+    app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus())))
     ask(app, slow, tokens=150)
     app.telemetry.flush()
     (record,) = app.telemetry.requests()
@@ -174,9 +175,9 @@ def test_the_threads_give_way_and_come_back_within_one_reply(app, slow):
     cpus = len(app.hardware.cpus())
     if cpus < 2:
         pytest.skip("one core cannot be shared")
-    app.tune(slow, Tuning(threads=cpus))
+    app.selection.tune(slow, Tuning(threads=cpus))
     job = endless(app, slow)
-    worker = psutil.Process(app.status.pid)
+    worker = psutil.Process(last_status(app).pid)
 
     def working():
         """How many of its threads compute."""
@@ -190,7 +191,7 @@ def test_the_threads_give_way_and_come_back_within_one_reply(app, slow):
         finally:
             hog.kill()
     wait_for(lambda: working() == cpus)
-    app.cancel(job)
+    app.residents.cancel(job)
 
 
 def test_the_worker_keeps_off_the_efficiency_cores(app, tiny, monkeypatch):

@@ -18,6 +18,7 @@ from launcher.residency.events import Heartbeat
 from launcher.worker.prompts import files
 from tests.support import shapes
 from tests.support.prompts import from_scratch, say, tokens, turn, unload, words
+from tests.support.status import last_status
 from tests.support.talk import ask, chat, generate
 from tests.support.waiting import wait_for
 
@@ -54,7 +55,7 @@ def assert_sound(app, model, finished):
 @pytest.mark.parametrize("place", ["slot", "RAM", "disk", "disk after a restart"])
 def test_three_chats_go_on_where_they_stopped(app, hardware, model, place):
     app.settings.update(resume_conversations="disk" in place)
-    app.tune(model, Tuning(slots=1 if place == "RAM" else None))
+    app.selection.tune(model, Tuning(slots=1 if place == "RAM" else None))
     chats = [ask(app, model, tokens(500, seed)).finished.tokens for seed in range(3)]
     app._supervisor.post(Heartbeat(model.path))
     ask(app, model, "A side request")
@@ -116,7 +117,7 @@ def test_a_regenerate_an_edit_and_dropped_thinking_read_only_what_changed(app, m
 def test_requests_that_arrive_together_read_their_shared_start_once(app, model):
     prompts = [LONG[:768] + tokens(20, seed) for seed in (1, 2, 3)]
     ask(app, model)
-    jobs = [app.submit(model, generate(prompt), "test") for prompt in prompts]
+    jobs = [app.residents.submit(model, generate(prompt), "test") for prompt in prompts]
     replies = [job.wait(60).finished for job in jobs]
     assert sorted(reply.reused_tokens for reply in replies) == [0, 768, 768]
     for reply in replies:
@@ -168,7 +169,7 @@ def test_a_bad_file_is_never_used(app, model, damage):
         "empty": b"",
     }
     path.write_bytes(damaged.get(damage, data))
-    app.tune(model, Tuning(kv_type="f16" if damage in damaged else "q8_0"))
+    app.selection.tune(model, Tuning(kv_type="f16" if damage in damaged else "q8_0"))
     again = ask(app, model, LONG).finished
     assert (again.reused_tokens, path.exists()) == (0, damage not in damaged)
     assert_sound(app, model, again)
@@ -184,19 +185,19 @@ def test_an_unload_does_not_depend_on_saving(app, model, obstacle):
         app.profile.conversations.write_text("")
     ask(app, model, [5] if obstacle == "too short" else LONG, 1)
     unload(app)
-    assert (app.conversations.size(), app.status.failure) == (0, None)
+    assert (app.conversations.size(), last_status(app).failure) == (0, None)
 
 
 def test_a_conversation_is_saved_while_nothing_waits_and_survives_a_kill(app, model):
     outcome = ask(app, model, LONG)
     wait_for(lambda: [path for path in saved(app) if path.suffix == ".prompt"])
     psutil.Process(outcome.resident.pid).kill()
-    wait_for(lambda: app.status.stage == "cold")
+    wait_for(lambda: last_status(app).stage == "cold")
     assert ask(app, model, LONG).finished.reused_tokens == len(LONG) - 1
 
 
 def test_a_disk_that_does_not_answer_delays_no_reply(app, model):
-    app.tune(model, Tuning(slots=1))
+    app.selection.tune(model, Tuning(slots=1))
     ask(app, model, LONG)
     with app.conversations._files._locked():
         time.sleep(1)  # it has begun to save
@@ -213,7 +214,7 @@ def test_turning_it_off_or_clearing_deletes_all_at_once_and_none_comes_back(
     ask(app, model, tokens(500, 1))
     unload(app)
     ask(app, model, LONG)
-    running = app.submit(model, generate(tokens(500, 2), None), "test")
+    running = app.residents.submit(model, generate(tokens(500, 2), None), "test")
     wait_for(lambda: running.first_token)
     assert saved(app)
     with Preheat(hardware=hardware) as other:
@@ -222,7 +223,7 @@ def test_turning_it_off_or_clearing_deletes_all_at_once_and_none_comes_back(
         else:
             (app if how == "Clear" else other).conversations.clear()
     assert saved(app) == []
-    app.cancel(running)
+    app.residents.cancel(running)
     running.wait(60)
     time.sleep(0.8)  # when it would save ahead
     unload(app)
@@ -230,12 +231,12 @@ def test_turning_it_off_or_clearing_deletes_all_at_once_and_none_comes_back(
 
 
 def test_clearing_empties_the_slots_and_the_ram_too(app, model):
-    app.tune(model, Tuning(slots=1))
+    app.selection.tune(model, Tuning(slots=1))
     for prompt in (LONG, tokens(500, 1)):
         ask(app, model, prompt)
-    wait_for(lambda: app.status.stored_bytes)
+    wait_for(lambda: last_status(app).stored_bytes)
     app.conversations.clear()
-    wait_for(lambda: not app.status.stored_bytes)
+    wait_for(lambda: not last_status(app).stored_bytes)
     assert [ask(app, model, p).finished.reused_tokens for p in (tokens(500, 1), LONG)] == [0, 0]
 
 
@@ -244,12 +245,12 @@ def test_the_cap_holds_at_every_moment_with_several_models(app, add_model):
     app.settings.update(conversations_limit_bytes=cap, max_loaded_models=2)
     models = [app.library.resolve(add_model(name, shapes.DENSE)) for name in "abc"]
     for seed, model in enumerate(models * 2):
-        job = app.submit(model, generate(tokens(1200, seed)), "test")
+        job = app.residents.submit(model, generate(tokens(1200, seed)), "test")
         while not job.outcome:
             sizes.append(app.conversations.size())
             time.sleep(0.002)
-    app.unload("asked")
-    while app.status.stage != "cold":
+    app.residents.unload(None, "asked")
+    while last_status(app).stage != "cold":
         sizes.append(app.conversations.size())
     assert cap / 2 < max(sizes) <= cap
     app.settings.update(conversations_limit_bytes=cap // 2)
@@ -257,24 +258,24 @@ def test_the_cap_holds_at_every_moment_with_several_models(app, add_model):
 
 
 def test_stored_prompts_leave_ram_when_another_program_needs_it(app, model, monkeypatch):
-    app.tune(model, Tuning(slots=1))
+    app.selection.tune(model, Tuning(slots=1))
     for seed in range(3):
         ask(app, model, tokens(1000, seed))
-    wait_for(lambda: app.status.stored_bytes > 2.5 * MIB)
+    wait_for(lambda: last_status(app).stored_bytes > 2.5 * MIB)
     monkeypatch.setattr(app.hardware, "ram", lambda: Ram(16 * GIB, 0))
     monkeypatch.setattr("launcher.app.planning.forecaster._private_ram", lambda _: 0)
     app._watches.look()
-    wait_for(lambda: app.status.stored_bytes == 0)
+    wait_for(lambda: last_status(app).stored_bytes == 0)
     assert ask(app, model, tokens(1000, 0)).finished.reused_tokens == 999  # from the disk
 
 
 @each_kind
 def test_an_abort_in_the_middle_of_a_prompt_leaves_a_sound_cache(app, model):
     earlier = ask(app, model, tokens(200, 1)).finished.tokens
-    job = app.submit(model, generate(LONG * 2), "test")
-    wait_for(lambda: app.status.busy)
+    job = app.residents.submit(model, generate(LONG * 2), "test")
+    wait_for(lambda: last_status(app).busy)
     time.sleep(0.05)
-    app.cancel(job)
+    app.residents.cancel(job)
     assert (job.wait(30).finished.reason, job.first_token) == ("cancelled", None)
     for prompt in (LONG, earlier):
         assert_sound(app, model, ask(app, model, prompt).finished)
@@ -312,7 +313,7 @@ def test_the_start_of_the_next_turn_is_read_during_a_pause(app, add_model):
     messages = [say("user", words(150))]
     [mark] = ask(app, model, "!", 1).finished.tokens[:-1]
     work = Generate(messages=messages, max_tokens=1, sampling=Sampling(logit_bias={mark: 100}))
-    first = app.submit(model, work, "test").wait(60).finished
+    first = app.residents.submit(model, work, "test").wait(60).finished
     wait_for(lambda: saved(app))  # which comes after it
     later = turn(app, model, [*messages, say("assistant", "!"), say("user", "?")])
     between = ask(app, model, "<|im_end|>\n<|im_start|>user\n", 1).finished.prompt_tokens

@@ -17,6 +17,7 @@ from launcher.hardware.windows.system import Windows
 from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.fake_win32 import FakeWin32
+from tests.support.status import last_status
 from tests.support.talk import ask
 from tests.support.waiting import wait_for
 
@@ -71,14 +72,14 @@ def test_a_listed_program_gets_the_machine_and_the_conversation_survives(app, ad
     app.settings.update(step_aside=True, step_aside_for=("quest.py",), standby=False)
     clock = Clock(app)
     app.start()
-    app.keep_warm(kept)
+    app.residents.keep(kept)
     ask(app, timed)
     ask(app, kept, STORY)
     with playing(tmp_path / "quest.py"):
         assert clock.look() == "quest.py"
         assert clock.look(100) == "quest.py"
         assert app.residents.snapshot.holdings == ()
-        assert app.status.reason == "quest.py started"
+        assert last_status(app).reason == "quest.py started"
         if app.hardware.evict(kept.files):
             wait_for(
                 lambda: (
@@ -126,7 +127,7 @@ def test_a_program_that_pushes_it_off_the_card(rpc, add_model, monkeypatch, tmp_
         app.settings.update(rpc_hosts=(host,), standby=False, step_aside=True)
         model = app.library.resolve(add_model("m", shapes.DENSE))
         app.library.rescan()
-        app.tune(model, Tuning(gpu_layers=99))
+        app.selection.tune(model, Tuning(gpu_layers=99))
         clock = Clock(app)
         app.start()
 
@@ -140,7 +141,7 @@ def test_a_program_that_pushes_it_off_the_card(rpc, add_model, monkeypatch, tmp_
             return app.residents.aside_for
 
         replay((0, 0))
-        app.keep_warm(model)
+        app.residents.keep(model)
         assert warm(app, model).buffers.devices
         assert replay((300, 0), (300, 2000), (300, 6000), (300, 6000), (300, 0)) is None
         assert "python" in replay((300, 9000), (120, 11_200), (0, 11_300)).lower()

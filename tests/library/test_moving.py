@@ -16,6 +16,7 @@ from launcher.storage import moves
 from tests.support import shapes
 from tests.support.commands import preheat
 from tests.support.others import OllamaStore
+from tests.support.status import last_status
 from tests.support.vision import write_projector
 from tests.support.waiting import wait_for
 
@@ -42,7 +43,7 @@ def model(app, add_model):
     add_model("o/r/m", shapes.DENSE, tensors_per_shard=30)
     write_projector(app.profile.models / "o/r/mmproj-m-F16.gguf", shapes.DENSE.width)
     found = app.library.resolve("m")
-    app.tune(found, Tuning(context=512))
+    app.selection.tune(found, Tuning(context=512))
     return found
 
 
@@ -115,8 +116,8 @@ def test_a_kept_model_is_warm_again_from_its_new_place_and_a_shared_projector_st
 ):
     sibling = app.library.resolve(add_model("o/r/m-Q4_0", shapes.DENSE, seed=1))
     app.start()
-    app.keep_warm(model)
-    wait_for(lambda: app.status.resident)
+    app.residents.keep(model)
+    wait_for(lambda: last_status(app).resident)
     moved = app.shelf.move(model, home / "fast", quietly)
     assert (moved.name, Path(moved.projector.path).parent) == ("m", home / "fast/o/r")
     assert set(map(str, files_in(app.profile.models))) == set(sibling.all_files)

@@ -58,10 +58,10 @@ def test_the_names_that_the_release_last_listed_are_the_first_to_be_recorded(add
 @pytest.mark.parametrize("move", [os.renames, as_to_another_drive])
 @pytest.mark.parametrize("while_running", [True, False])
 def test_name_settings_and_history_follow_a_file(app, tiny, move, while_running):
-    app.tune(tiny, Tuning(context=512))
+    app.selection.tune(tiny, Tuning(context=512))
     app.selection.set_defaults(tiny, "Be brief.", Sampling(temperature=0.5))
-    app.choose(tiny)
-    app.keep_warm(tiny)
+    app.selection.choose(tiny)
+    app.residents.keep(tiny)
     app.library.add_alias(tiny, "gpt-4o-mini")
     app._history.add(RequestRecord(at=5.0, model="tiny", client="c", outcome="stop"), "tiny")
     move(Path(tiny.path), target := app.profile.models / "elsewhere/renamed.gguf")
@@ -70,7 +70,7 @@ def test_name_settings_and_history_follow_a_file(app, tiny, move, while_running)
             assert names(one) == ["tiny"]
             model = one.library.named("gpt-4o-mini")
             assert (model.path, one.library.named("renamed")) == (str(target), model)
-            assert (one.tuning_of(model).context, one.chosen) == (512, model)
+            assert (one.selection.tuning_of(model).context, one.selection.chosen) == (512, model)
             assert one.selection.sampling_of(model).temperature == 0.5
             assert one.selection.system_prompt_of(model) == "Be brief."
             assert [kept.path for kept in one.residents.snapshot.kept] == [str(target)]
@@ -80,7 +80,7 @@ def test_name_settings_and_history_follow_a_file(app, tiny, move, while_running)
 
 
 def test_a_copy_stands_in_once_the_original_is_deleted(app, tiny):
-    app.tune(tiny, Tuning(context=512))
+    app.selection.tune(tiny, Tuning(context=512))
     (app.profile.models / "fast").mkdir()
     whole = Path(tiny.path).read_bytes()
     (copy := app.profile.models / "fast/tiny.gguf").write_bytes(whole[:9000])
@@ -89,7 +89,7 @@ def test_a_copy_stands_in_once_the_original_is_deleted(app, tiny):
     assert names(app) == ["tiny", "tiny (fast)"]
     os.unlink(tiny.path)
     model = app.library.resolve("tiny")
-    assert (model.path, app.tuning_of(model).context) == (str(copy), 512)
+    assert (model.path, app.selection.tuning_of(model).context) == (str(copy), 512)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -133,9 +133,9 @@ def test_no_sequence_of_adds_renames_and_moves_changes_or_crosses_a_name(seed, t
         for own, path in files.items():
             model = app.library.at(str(path))
             if own not in given:
-                app.tune(model, Tuning(threads=own + 1))
+                app.selection.tune(model, Tuning(threads=own + 1))
             assert given.setdefault(own, model.name) == model.name
-            assert app.tuning_of(model).threads == own + 1
+            assert app.selection.tuning_of(model).threads == own + 1
             for name in (model.name, *model.other_names):
                 answering.setdefault(name, own)
         assert {name: app.library.named(name).path for name in answering} == {

@@ -96,11 +96,11 @@ def test_settings_follow_a_tag_to_its_next_version_and_stay_apart_from_its_twin(
 ):
     store.put("a:1", model=blob), store.put("b:1", model=blob)
     model = listed(app)["b:1"]
-    app.tune(model, Tuning(context=512))
-    app.choose(model)
-    app.keep_warm(model)
-    assert (app.chosen.name, app.default_model.name) == ("b:1", "b:1")
+    app.selection.tune(model, Tuning(context=512))
+    app.selection.choose(model)
+    app.residents.keep(model)
+    assert (app.selection.chosen.name, app.selection.default_model.name) == ("b:1", "b:1")
     store.put("b:1", model=write_model(tmp_path / "new.gguf", shapes.DENSE))
     models = listed(app)
-    assert [app.tuning_of(one).context for one in models.values()] == [512, 512]
-    assert app.chosen == app.default_model == models["b:1"] != model
+    assert [app.selection.tuning_of(one).context for one in models.values()] == [512, 512]
+    assert app.selection.chosen == app.selection.default_model == models["b:1"] != model

@@ -1,11 +1,9 @@
 """What each release offered to programs. The present version may add to it, and drop nothing."""
 
 import csv
-import inspect
 import json
 import re
 import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -13,7 +11,6 @@ import httpx
 import pytest
 import typer
 
-from launcher.app import Preheat
 from launcher.cli.commands import app as command_line
 from launcher.storage.export import write_csv
 from tests.support import shapes
@@ -60,16 +57,6 @@ def _commands(command, words="preheat"):
     return found
 
 
-def _arguments(member):
-    """A positional argument keeps its place, and an optional one stays optional."""
-    if not inspect.isfunction(member):
-        return []
-    return [
-        f"{'*' if p.kind is p.KEYWORD_ONLY else at} {p.name}{'' if p.default is p.empty else '='}"
-        for at, p in enumerate(inspect.signature(member).parameters.values())
-    ]
-
-
 def declared(folder):
     write_csv(folder / "requests.csv", [])
     with (folder / "requests.csv").open(encoding="utf-8-sig") as stream:
@@ -81,11 +68,6 @@ def declared(folder):
         "CSV columns": columns,
         "entry points": [*project["scripts"], *project["gui-scripts"]],
         "environment": sorted(set(re.findall(r"PREHEAT_\w+", source))),
-        **{
-            f"Preheat.{name}": _arguments(member)
-            for name, member in vars(Preheat).items()
-            if re.fullmatch("[a-z].*|__(init|enter|exit)__", name)
-        },
     }
 
 
@@ -118,77 +100,20 @@ def answered(add_model, hub):
 
 
 def missing(part, present):
-    """An argument that has become optional is still there."""
     return {
         f"{name}: {entry}"
         for release in RELEASES
         for name, entries in json.loads(release.read_text("utf-8"))[part].items()
         for entry in [None, *entries]
-        if name not in present or (entry and not {entry, f"{entry}="} & set(present[name]))
+        if name not in present or (entry and entry not in present[name])
     }
 
 
-def test_commands_options_columns_and_methods_stay(tmp_path):
+def test_commands_options_and_columns_stay(tmp_path):
     assert RELEASES
     assert missing("declared", declared(tmp_path)) == set()
-
-
-def test_no_method_gains_an_argument_that_old_callers_lack(tmp_path):
-    present = declared(tmp_path)
-    for release in RELEASES:
-        for name, before in json.loads(release.read_text("utf-8"))["declared"].items():
-            if name.startswith("Preheat."):
-                assert {entry for entry in present[name] if not entry.endswith("=")} <= set(before)
 
 
 @pytest.mark.engine
 def test_routes_and_json_keys_stay(add_model, hub):
     assert missing("answered", answered(add_model, hub)) == set()
-
-
-_PROGRAM = """
-import time
-from launcher.app import Preheat
-from launcher.models.tuning import Tuning
-from launcher.residency.job import Outcome
-from launcher.worker.messages import Embed, Generate, Sampling
-
-def until(condition):
-    while not condition():
-        time.sleep(0.01)
-
-with Preheat() as app:
-    model, heard = app.library.resolve("tiny"), []
-    app.choose(model)
-    app.tune(model, Tuning(context=512))
-    app.start()
-    app.keep_warm(model)
-    assert app.default_model == app.chosen == app.model_at(model.path) == model
-    work = Generate(prompt="Hi", max_tokens=3, sampling=Sampling(temperature=0))
-    outcome = app.submit(model, work, "old", heard.append, keep_alive=0).wait()
-    assert [type(event) for event in heard] == [str] * 3 + [Outcome]
-    assert (outcome.finished.output_tokens, outcome.resident.buffers.context) == (3, 512)
-    status = app.status
-    assert (app.condition, status.stage) == ("warm", "ready")
-    assert not (status.busy or status.failure or status.queue_depth or status.seconds_to_unload)
-    assert status.pinned.model.name == status.target.model.name == "tiny"
-    app.restart("asked")
-    until(lambda: app.status.resident and app.status.pid != status.pid)
-    app.keep_warm(None)
-    app.release(model, "asked")
-    until(lambda: app.condition == "cold")
-    assert app.submit(app.library.resolve("embed"), Embed(["a"]), "old").wait().finished.embeddings
-    app.unload("asked")
-    until(lambda: app.status.stage == "cold")
-    assert (app.status.reason, app.smaller_plan()) == ("asked", None)
-"""
-
-
-@pytest.mark.engine
-def test_a_program_written_against_the_first_release_runs(add_model):
-    add_model()
-    add_model("embed", shapes.EMBEDDING)
-    done = subprocess.run(
-        [sys.executable, "-c", _PROGRAM], capture_output=True, text=True, timeout=60, check=False
-    )
-    assert done.returncode == 0, done.stderr

@@ -52,7 +52,7 @@ def peer():
 def test_a_seed_gives_llama_servers_reply(app, peer, name):
     app.settings.update(resume_conversations=False)
     with preheat_client(app) as preheat:
-        app.tune(app.library.resolve(MODEL), Tuning(slots=1))
+        app.selection.tune(app.library.resolve(MODEL), Tuning(slots=1))
         for seed, prompt in enumerate(PROMPTS, 1):
             body = {"model": MODEL, "prompt": prompt, "max_tokens": 48, "seed": seed}
             body |= SAMPLERS[name]

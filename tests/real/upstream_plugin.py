@@ -62,7 +62,7 @@ def _serve(server, folder, running):
     model = app.library.resolve(path.stem)
     for name in {*_NAMES, server.model_alias} - {None}:
         app.library.add_alias(model, name)
-    app.tune(model, Tuning(context=server.n_ctx // server.n_slots, slots=server.n_slots))
+    app.selection.tune(model, Tuning(context=server.n_ctx // server.n_slots, slots=server.n_slots))
     sampling = CheckedSampling(seed=server.seed, temperature=server.temperature)
     app.settings.update(port=0, chosen=model.key, sampling={model.key: sampling})
     endpoint = running.enter_context(closing(Endpoint(app)))

@@ -26,6 +26,7 @@ from launcher.worker.messages import DryRun
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060
 from tests.support.rpc import MARGIN
+from tests.support.status import last_status
 from tests.support.talk import ask, generate
 from tests.support.waiting import wait_for
 
@@ -55,7 +56,7 @@ def test_an_embedder_and_a_chat_model_take_turns_without_a_reload(app, tiny, mod
     (embedder,) = models("e", shapes.EMBEDDING)
     pids = set()
     for _ in range(4):
-        pids.add(app.submit(embedder, Embed(["Hi"]), "test").wait(60).resident.pid)
+        pids.add(app.residents.submit(embedder, Embed(["Hi"]), "test").wait(60).resident.pid)
         pids.add(ask(app, tiny).resident.pid)
     assert len(pids) == 2
 
@@ -86,7 +87,7 @@ def test_a_kept_model_yields_its_device_with_a_warning_and_returns(rpc, app, mod
     a, b = models("ab", shapes.DENSE)
     app.settings.update(rpc_hosts=rpc(MARGIN + 40 * MIB))
     app.start()
-    app.keep_warm(a)
+    app.residents.keep(a)
     wait_for(lambda: loaded(app) == "a")
     warning = unload_sentence(app.forecasts.neighbours(b, Tuning()))
     assert warning.startswith("Loading it unloads a. It is kept warm, and returns")
@@ -106,7 +107,7 @@ def test_a_load_waits_for_the_card_to_show_the_memory_free_but_not_for_ever(
     app.settings.update(rpc_hosts=(host,))
     pid = ask(app, a).resident.pid
     card["MemoryInfo"] = {"total": 12 * GIB, "free": MARGIN + 512 * MIB}
-    job = app.submit(b, generate(), "test")
+    job = app.residents.submit(b, generate(), "test")
     if returns:
         wait_for(lambda: not psutil.pid_exists(pid))
         time.sleep(0.5)
@@ -118,8 +119,8 @@ def test_a_load_waits_for_the_card_to_show_the_memory_free_but_not_for_ever(
 def test_ram_is_in_the_ledger_too(app, models, monkeypatch):
     a, b, c = models("abc", replace(shapes.SLOW, kv_heads=8))
     for model in (a, b, c):
-        app.tune(model, Tuning(context=16384))
-    size = app.forecasts.estimate(a, app.tuning_of(a)).fit.buffers.ram.total
+        app.selection.tune(model, Tuning(context=16384))
+    size = app.forecasts.estimate(a, app.selection.tuning_of(a)).fit.buffers.ram.total
 
     def ram():
         workers = (psutil.Process(h.pid).memory_info() for h in app.residents.holdings if h.pid)
@@ -138,7 +139,7 @@ def test_a_warm_model_answers_while_another_s_load_hangs(app, models):
     ask(app, a)
     frozen = psutil.Process(wait_for(lambda: app.residents.standby_pid))
     frozen.suspend()
-    loading = app.submit(b, generate(), "test")
+    loading = app.residents.submit(b, generate(), "test")
     wait_for(lambda: status(app, b).pid)
     assert ask(app, a).record.start == "steady"
     assert loading.outcome is None
@@ -152,10 +153,10 @@ def test_a_limit_of_one_swaps_and_a_standby_starts_while_the_last_reply_runs(app
     app.start()
     for model in (a, b, a):
         standby = wait_for(lambda: app.residents.standby_pid)
-        job = app.submit(model, generate(tokens=None, measuring=True), "test")
+        job = app.residents.submit(model, generate(tokens=None, measuring=True), "test")
         wait_for(lambda standby=standby: app.residents.standby_pid not in (None, standby))
         wait_for(lambda job=job: job.first_token)
-        app.cancel(job)
+        app.residents.cancel(job)
         resident = job.wait(60).resident
         assert (resident.pid, resident.from_standby, loaded(app)) == (standby, True, model.name)
 
@@ -163,12 +164,12 @@ def test_a_limit_of_one_swaps_and_a_standby_starts_while_the_last_reply_runs(app
 def test_what_is_kept_is_stored_and_comes_back_at_the_next_start(app, hardware, models):
     a, b, c = models("abc")
     for model in (a, b, c):
-        app.keep_warm(model)
+        app.residents.keep(model)
     app.residents.unkeep(b)
     with Preheat(hardware=hardware) as again:
         again.start()
         wait_for(lambda: loaded(again) == "ac")
-        assert again.default_model == c
+        assert again.selection.default_model == c
 
 
 def test_the_kept_model_of_the_first_release_s_settings_loads(hardware, add_model, home):
@@ -183,7 +184,7 @@ def test_the_kept_model_of_the_first_release_s_settings_loads(hardware, add_mode
 
 @pytest.mark.parametrize("listed", [True, False], ids=["at a load", "at the start"])
 def test_a_kept_model_whose_drive_was_away_comes_back_by_itself(app, tiny, home, listed):
-    app.keep_warm(tiny)
+    app.residents.keep(tiny)
     os.rename(app.profile.models, home / "away")
     if not listed:
         app.library.rescan()
@@ -237,11 +238,11 @@ def test_a_request_after_the_file_was_overwritten_gets_the_new_model_s_answer(ap
 @posix_only
 def test_a_file_overwritten_during_a_reply_is_an_error(app, models):
     (model,) = models("m", shapes.SLOW)
-    job = app.submit(model, generate(tokens=None, measuring=True), "test")
+    job = app.residents.submit(model, generate(tokens=None, measuring=True), "test")
     wait_for(lambda: job.first_token)
     with open(model.path, "r+b") as stream:
         stream.write(b"GGUF")
-    app.cancel(job)
+    app.residents.cancel(job)
     with pytest.raises(PreheatError, match="replaced during this request"):
         job.wait(60)
 
@@ -253,8 +254,8 @@ def test_no_model_gets_more_positions_than_it_can_take(app, models, positions):
     (embedder,) = models("e", shape)
     app.selection.context_for_all = 8192
     with pytest.raises(PreheatError, match=f"600 tokens.*context of {positions}"):
-        app.submit(embedder, Embed([[5] * 600]), "test").wait(60)
-    cut = app.submit(embedder, Embed([[5] * 600], truncate=True), "test").wait(60)
+        app.residents.submit(embedder, Embed([[5] * 600]), "test").wait(60)
+    cut = app.residents.submit(embedder, Embed([[5] * 600], truncate=True), "test").wait(60)
     assert cut.finished.prompt_tokens == positions
 
 
@@ -268,10 +269,10 @@ def test_a_listener_that_raises_disturbs_nothing(app, tiny):
     for name in ("changed", "loaded", "unloaded", "answered"):
         signal = getattr(app._supervisor, name)
         signal._listeners.insert(0, fail)
-    outcome = app.submit(tiny, generate(), "test", fail).wait(60)
+    outcome = app.residents.submit(tiny, generate(), "test", fail).wait(60)
     assert outcome.finished.output_tokens == 8
     assert sum(isinstance(event[0], str | Outcome) for event in heard) == 9
-    app.unload("asked")
+    app.residents.unload(None, "asked")
     app.residents.await_unloads()
     app.telemetry.flush()
     assert (psutil.pid_exists(outcome.resident.pid), len(app.telemetry.requests())) == (False, 1)
@@ -281,17 +282,22 @@ def test_a_model_that_works_in_silence_is_not_taken_for_stalled_while_requests_a
     app, models, monkeypatch
 ):
     (model,) = models("m", replace(shapes.TINY, template=_BUSY_TEMPLATE))
-    app.tune(model, Tuning(slots=1))
+    app.selection.tune(model, Tuning(slots=1))
     ask(app, model)
     monkeypatch.setattr(instance, "STALL_SECONDS", 2.5)
     monkeypatch.setattr(supervisor, "WATCH_SECONDS", 0.2)
     app._supervisor._watch_at = 0
-    job = app.submit(model, Generate(messages=[{"role": "user", "content": "Hi"}]), "test")
-    pid, end = wait_for(lambda: app.status.busy and app.status.pid), time.monotonic() + 3.5
+    job = app.residents.submit(
+        model, Generate(messages=[{"role": "user", "content": "Hi"}]), "test"
+    )
+    pid, end = (
+        wait_for(lambda: last_status(app).busy and last_status(app).pid),
+        time.monotonic() + 3.5,
+    )
     while time.monotonic() < end:
-        app.cancel(app.submit(model, generate(), "test"))
+        app.residents.cancel(app.residents.submit(model, generate(), "test"))
         time.sleep(0.02)
-    assert (app.status.pid, job.outcome) == (pid, None)
+    assert (last_status(app).pid, job.outcome) == (pid, None)
     psutil.Process(pid).suspend()
     with pytest.raises(PreheatError, match="no sign of life"):
         job.wait(30)

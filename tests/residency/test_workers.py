@@ -19,6 +19,7 @@ from launcher.residency.process import describe_exit
 from launcher.residency.supervisor import Supervisor
 from launcher.residency.target import Target
 from tests.support import shapes
+from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate
 from tests.support.waiting import wait_for
 
@@ -33,7 +34,7 @@ from launcher.app import Preheat
 from tests.support.talk import endless
 app = Preheat()
 endless(app, app.library.resolve("slow"))
-print(app.status.pid, flush=True)
+print(last_status(app).pid, flush=True)
 time.sleep(60)
 """
 
@@ -63,7 +64,7 @@ def test_the_first_request_pays_for_the_load_and_its_phases_add_up(app, tiny):
 @pytest.mark.parametrize("warm_up", [True, False])
 def test_a_load_ahead_of_the_request_is_paid_ahead(app, tiny, warm_up):
     app.settings.update(warm_up=warm_up)
-    app.submit(tiny, None, "test").wait(60)
+    app.residents.submit(tiny, None, "test").wait(60)
     record = ask(app, tiny).record
     assert (record.start, record.load_seconds) == ("first", 0)
     assert record.paid_ahead["runtime"] > 0
@@ -73,7 +74,7 @@ def test_a_load_ahead_of_the_request_is_paid_ahead(app, tiny, warm_up):
 def test_the_timer_ends_the_process_however_often_the_status_is_read(app, tiny):
     app.settings.update(idle="1 s")
     pid = ask(app, tiny, "my secret words").resident.pid
-    wait_for(lambda: app.status.stage == "cold")
+    wait_for(lambda: last_status(app).stage == "cold")
     assert is_gone(pid)
     assert "idle for 1 s" in ask(app, tiny).record.load_reason
     app.telemetry.flush()
@@ -92,25 +93,25 @@ def test_a_standby_worker_takes_the_load_and_is_replaced(app, tiny):
     second = wait_for(lambda: app.residents.standby_pid)
     psutil.Process(second).kill()
     wait_for(lambda: app.residents.standby_pid is None)
-    app.unload("asked")
+    app.residents.unload(None, "asked")
     assert ask(app, tiny).resident.pid not in (standby, second)
 
 
 def test_a_worker_killed_in_mid_load_costs_one_request(app, tiny):
-    job = app.submit(tiny, generate(), "test")
-    psutil.Process(wait_for(lambda: app.status.pid)).kill()
+    job = app.residents.submit(tiny, generate(), "test")
+    psutil.Process(wait_for(lambda: last_status(app).pid)).kill()
     with pytest.raises(PreheatError, match="The engine"):
         job.wait(30)
     assert ask(app, tiny).finished.output_tokens
 
 
 def test_a_worker_killed_in_mid_reply_costs_one_request_and_keep_warm_recovers(app, slow):
-    app.tune(slow, Tuning(slots=1))
+    app.selection.tune(slow, Tuning(slots=1))
     app.start()
-    app.keep_warm(slow)
+    app.residents.keep(slow)
     job = endless(app, slow)
-    waiting = app.submit(slow, generate(), "test")
-    psutil.Process(app.status.pid).kill()
+    waiting = app.residents.submit(slow, generate(), "test")
+    psutil.Process(last_status(app).pid).kill()
     with pytest.raises(PreheatError) as caught:
         job.wait(30)
     assert caught.value.code == "crashed"
@@ -131,23 +132,23 @@ def test_a_killed_parent_leaves_no_orphan(add_model, pytestconfig):
 
 def test_stop_keeps_the_worker_and_cancel_ends_a_load(app, slow):
     job = endless(app, slow)
-    app.cancel(job)
+    app.residents.cancel(job)
     outcome = job.wait(30)
     assert outcome.finished.reason == "cancelled"
     assert ask(app, slow).resident is outcome.resident
-    loading = app.submit(slow, None, "test", tuning=Tuning(context=512))
-    app.unload("asked")
+    loading = app.residents.submit(slow, None, "test", exactly=Tuning(context=512))
+    app.residents.unload(None, "asked")
     with pytest.raises(PreheatError, match="unloaded"):
         loading.wait(30)
-    wait_for(lambda: app.status.stage == "cold")
+    wait_for(lambda: last_status(app).stage == "cold")
 
 
 def test_a_frozen_worker_blocks_neither_an_abort_nor_the_next_request(app, slow, monkeypatch):
     monkeypatch.setattr(instance, "ABORT_SECONDS", 0.2)
     job = endless(app, slow)
-    frozen = app.status.pid
+    frozen = last_status(app).pid
     psutil.Process(frozen).suspend()
-    app.cancel(job)
+    app.residents.cancel(job)
     wait_for(lambda: job.outcome)
     assert ask(app, slow).resident.pid != frozen
     assert job.outcome.error.code == "cancelled"
@@ -155,13 +156,13 @@ def test_a_frozen_worker_blocks_neither_an_abort_nor_the_next_request(app, slow,
 
 @posix_only
 def test_a_file_deleted_while_loaded_serves_until_the_unload(app, tiny):
-    app.choose(tiny)
+    app.selection.choose(tiny)
     ask(app, tiny)
     os.unlink(tiny.path)
     app.library.rescan()
     app._watches.look()
-    assert ask(app, app.chosen).record.start == "steady"
-    app.unload("asked")
+    assert ask(app, app.selection.chosen).record.start == "steady"
+    app.residents.unload(None, "asked")
     with pytest.raises(PreheatError, match="file is gone"):
         ask(app, tiny)
 
@@ -169,11 +170,13 @@ def test_a_file_deleted_while_loaded_serves_until_the_unload(app, tiny):
 @posix_only
 def test_a_pinned_model_replaced_while_loaded_is_loaded_anew(app, tiny, add_model):
     app.start()
-    app.keep_warm(tiny)
+    app.residents.keep(tiny)
     before = ask(app, tiny).finished.tokens
     shutil.move(add_model("other", seed=5), tiny.path)
     app._watches.look()
-    wait_for(lambda: app.status.resident and app.status.target.identity != tiny.identity)
+    wait_for(
+        lambda: last_status(app).resident and last_status(app).target.identity != tiny.identity
+    )
     assert ask(app, app.library.resolve("tiny")).finished.tokens != before
 
 
@@ -216,8 +219,8 @@ def test_a_pinned_model_is_let_go_on_battery_and_returns_on_power(app, tiny, mon
     for plugged, stage in ((True, "ready"), (False, "cold"), (True, "ready")):
         battery.power_plugged = plugged
         app._watches.look()
-        wait_for(lambda stage=stage: app.status.stage == stage)
-    assert "on battery" in app.status.resident.reason
+        wait_for(lambda stage=stage: last_status(app).stage == stage)
+    assert "on battery" in last_status(app).resident.reason
 
 
 def test_an_unknown_architecture_is_named_and_in_ollama_s_store_is_ollama_only(app, add_model):
@@ -243,7 +246,7 @@ def test_a_load_that_runs_out_of_memory_offers_a_smaller_plan(app, add_model):
     model = app.library.resolve("big")
     with pytest.raises(PreheatError, match="not enough memory"):
         ask(app, model, tuning=Tuning(context=2**22))  # 10 TiB of cache
-    assert app.smaller_plan().tuning.context == 2**21
+    assert app.residents.smaller_plan(last_status(app)).tuning.context == 2**21
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from launcher.models.tuning import Tuning
 from launcher.residency import scheduler
 from launcher.server import connections
 from tests.support import shapes
+from tests.support.status import last_status
 from tests.support.talk import endless
 from tests.support.waiting import wait_for
 
@@ -44,9 +45,9 @@ def send_and_leave_open(url, body):
 )
 def test_a_client_that_leaves_frees_the_engine_and_keeps_the_model(app, slow, url, body):
     with send_and_leave_open(url, body):
-        resident = wait_for(lambda: app.status.busy and app.status.resident)
+        resident = wait_for(lambda: last_status(app).busy and last_status(app).resident)
     (record,) = wait_for(lambda: app.telemetry.requests(1))
-    assert (record.outcome, app.status.resident) == ("cancelled", resident)
+    assert (record.outcome, last_status(app).resident) == ("cancelled", resident)
     assert record.ttft is None or body["prompt"] == "Hi"
 
 
@@ -54,15 +55,15 @@ def test_the_wait_in_the_queue_is_a_phase_and_a_full_queue_says_429(
     app, slow, url, http, monkeypatch
 ):
     monkeypatch.setattr(scheduler, "MAX_QUEUE", 1)
-    app.tune(slow, Tuning(slots=1))
+    app.selection.tune(slow, Tuning(slots=1))
     running = endless(app, slow)
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(
             httpx.post, f"{url}/v1/completions", json={**FOREVER, "max_tokens": 1}, timeout=60
         )
-        wait_for(lambda: app.status.queue_depth)
+        wait_for(lambda: last_status(app).queue_depth)
         assert http.post("/v1/completions", json=FOREVER).status_code == 429
-        app.cancel(running)
+        app.residents.cancel(running)
     assert waiting.result().json()["timings"]["phases"]["queue"] > 0
 
 
@@ -74,7 +75,7 @@ def test_a_crash_in_mid_stream_is_an_error_in_the_stream_and_the_next_request_wo
         ("/api/generate", {"model": "slow", "prompt": "Hi"}),
     ):
         with http.stream("POST", path, json=body) as reply:
-            psutil.Process(wait_for(lambda: app.status.pid)).kill()
+            psutil.Process(wait_for(lambda: last_status(app).pid)).kill()
             lines = [
                 line.removeprefix("data: ")
                 for line in reply.iter_lines()
@@ -110,7 +111,7 @@ def test_eight_clients_with_swaps_disconnects_and_kills_leave_none_hung_or_cross
             if mischief < 0.1:
                 send_and_leave_open(url, {**body, "stream": True}).close()
                 continue
-            if mischief < 0.13 and (pid := app.status.pid):
+            if mischief < 0.13 and (pid := last_status(app).pid):
                 with suppress(psutil.Error):
                     psutil.Process(pid).kill()
             reply = httpx.post(f"{url}/v1/completions", json=body, timeout=120, verify=False).json()
@@ -128,7 +129,7 @@ def test_eight_clients_with_swaps_disconnects_and_kills_leave_none_hung_or_cross
         results = [result for found in pool.map(client, range(8)) for result in found]
     assert set(results) <= {"ok", "crashed"}
     assert results.count("ok") > 120
-    wait_for(lambda: not app.status.busy and not app.status.queue_depth)
+    wait_for(lambda: not last_status(app).busy and not last_status(app).queue_depth)
 
 
 def test_clients_that_stop_reading_are_dropped_and_the_next_is_answered(
@@ -136,10 +137,10 @@ def test_clients_that_stop_reading_are_dropped_and_the_next_is_answered(
 ):
     monkeypatch.setattr(connections, "UNREAD_SECONDS", 0.3)
     add_model("slow")
-    app.tune(app.library.resolve("slow"), Tuning(slots=2))
+    app.selection.tune(app.library.resolve("slow"), Tuning(slots=2))
     wordy = {**FOREVER, "stream": True, "logprobs": 20}
     with send_and_leave_open(url, wordy), send_and_leave_open(url, wordy):
-        wait_for(lambda: app.status.busy)
+        wait_for(lambda: last_status(app).busy)
         assert http.post("/v1/completions", json={**FOREVER, "max_tokens": 2}).is_success
         wait_for(lambda: len(app.telemetry.requests()) == 3)
     assert [record.outcome for record in app.telemetry.requests()].count("cancelled") == 2

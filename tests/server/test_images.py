@@ -10,6 +10,7 @@ from PIL import Image
 from launcher.chat import pictures
 from launcher.models.tuning import Tuning
 from tests.support import shapes
+from tests.support.status import last_status
 from tests.support.vision import QWEN_VL, picture, write_projector
 from tests.support.waiting import wait_for
 
@@ -61,7 +62,7 @@ def test_a_cached_image_is_not_read_again_and_gives_the_same_reply(kind, app, se
     chat = (first, {"role": "assistant", "content": "Colours."}, _user("And here?", RED))
     fresh, whole = _ask(http, *chat)
     app.conversations.clear()
-    app.unload("test")
+    app.residents.unload(None, "test")
     app.residents.await_unloads()
     _, short = _ask(http, first)
     cached, usage = _ask(http, *chat)
@@ -127,7 +128,7 @@ def test_what_is_not_an_inline_image_within_limits_is_refused_before_a_load(
             "/v1/chat/completions", json={"messages": [{"role": "user", "content": content}]}
         )
         assert (reply.status_code, cause in reply.text) == (status, True), cause
-    assert app.status.stage == "cold"
+    assert last_status(app).stage == "cold"
 
 
 def test_odd_but_valid_images_are_read_and_a_cut_one_is_named(seeing, http):
@@ -144,7 +145,7 @@ def test_odd_but_valid_images_are_read_and_a_cut_one_is_named(seeing, http):
 
 
 def _has_library(app):
-    maps = psutil.Process(app.status.resident.pid).memory_maps()
+    maps = psutil.Process(last_status(app).resident.pid).memory_maps()
     return any("mtmd" in region.path for region in maps)
 
 
@@ -162,15 +163,15 @@ def test_a_text_request_leaves_the_projector_for_later_but_its_memory_is_set_asi
     )
     assert planned.load.cold_seconds > without.load.cold_seconds
     _ask(http, _user("Hi"))
-    pid = app.status.resident.pid
-    assert app.status.resident.buffers.ram.total == pytest.approx(
+    pid = last_status(app).resident.pid
+    assert last_status(app).resident.buffers.ram.total == pytest.approx(
         planned.fit.buffers.ram.total, rel=0.01
     )
     assert not _has_library(app)
     _ask(http, _user("Hi", RED))
-    assert (_has_library(app), app.status.resident.pid) == (True, pid)
-    app.unload("test")
-    app.submit(model, None, "test").wait(60)
+    assert (_has_library(app), last_status(app).resident.pid) == (True, pid)
+    app.residents.unload(None, "test")
+    app.residents.submit(model, None, "test").wait(60)
     assert _has_library(app)
 
 
@@ -183,7 +184,7 @@ def test_the_projector_goes_on_the_card_that_has_the_output_layer(app, seeing, h
     ]
     assert on_card[0] - on_card[1] > model.projector.size
     assert _ask(http, _user("Hi", RED))[0]
-    assert app.status.resident.buffers.offloaded.total == pytest.approx(on_card[0], rel=0.01)
+    assert last_status(app).resident.buffers.offloaded.total == pytest.approx(on_card[0], rel=0.01)
 
 
 def test_a_projector_that_arrives_later_or_is_turned_off_or_breaks(app, add_model, seeing, http):
@@ -195,11 +196,11 @@ def test_a_projector_that_arrives_later_or_is_turned_off_or_breaks(app, add_mode
     write_projector(path, shapes.EXACT.width)
     assert http.post("/v1/chat/completions", json=request).is_success
     model = app.library.resolve("seeing")
-    app.tune(model, Tuning(images=False))
+    app.selection.tune(model, Tuning(images=False))
     assert "turned off" in http.post("/v1/chat/completions", json=request).text
-    app.tune(model, Tuning())
+    app.selection.tune(model, Tuning())
     path.unlink()
-    app.submit(model, None, "test").wait(60)
-    wait_for(lambda: app.status.resident)
+    app.residents.submit(model, None, "test").wait(60)
+    wait_for(lambda: last_status(app).resident)
     assert "mmproj-F16.gguf did not load" in http.post("/v1/chat/completions", json=request).text
     assert _ask(http, _user("Hi"))[0]

@@ -9,6 +9,7 @@ from launcher.models.synthetic import write_model
 from tests.support import shapes
 from tests.support.others import OllamaStore, write_other
 from tests.support.scripted import write_scripted
+from tests.support.status import last_status
 
 pytestmark = pytest.mark.engine
 HI = [{"role": "user", "content": "Hi"}]
@@ -33,7 +34,7 @@ def test_an_ollama_model_s_layers_apply_and_its_tags_share_one_load(
 
     own = {"role": "system", "content": "No."}
     assert tokens("pirate", HI) == tokens("base", [SYSTEM, *EXAMPLE, *HI])
-    worker = app.status.pid
+    worker = last_status(app).pid
     assert tokens("pirate", [own, *HI]) == tokens("base", [own, *EXAMPLE, *HI])
     assert ollama_client.generate("pirate", "Hi").prompt_eval_count == tokens("pirate", HI)
     assert ollama_client.generate("pirate", "Hi", raw=True).prompt_eval_count < 4
@@ -52,7 +53,7 @@ def test_an_ollama_model_s_layers_apply_and_its_tags_share_one_load(
     assert tokens("pirate", HI) == tokens("base", HI)
     app.selection.set_defaults(app.library.named("base"), SYSTEM["content"], Sampling())
     assert tokens("base", HI) == tokens("pirate", [SYSTEM, *HI])
-    assert app.status.pid == worker
+    assert last_status(app).pid == worker
 
 
 def test_aliases_are_listed_drafters_are_not_and_a_renamed_file_answers(app, tiny, http):

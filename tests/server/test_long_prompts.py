@@ -4,6 +4,7 @@ from launcher.chat.history import without_oldest_turns
 from launcher.models.tuning import Tuning
 from tests.engine.test_growth import NARROW
 from tests.support.prompts import say, words
+from tests.support.status import last_status
 
 HISTORY = [
     say("system", "Be brief."),
@@ -36,9 +37,9 @@ def test_a_prompt_beyond_the_first_context_is_answered_on_both_protocols(
 @pytest.mark.engine
 def test_num_ctx_grows_a_warm_model_without_a_reload(app, model, http):
     ollama_chat(http, HISTORY[-1:])
-    pid = app.status.pid
+    pid = last_status(app).pid
     ollama_chat(http, HISTORY[-1:], num_ctx=12288)
-    assert (app.status.pid, http.get("/api/ps").json()["models"][0]["context_length"]) == (
+    assert (last_status(app).pid, http.get("/api/ps").json()["models"][0]["context_length"]) == (
         pid,
         12288,
     )
@@ -48,7 +49,7 @@ def test_num_ctx_grows_a_warm_model_without_a_reload(app, model, http):
 @pytest.mark.parametrize("set_by", ["the user", "the client"])
 def test_ollama_s_routes_drop_the_oldest_turns_and_say_so(app, model, http, set_by):
     options = {"num_ctx": 1024} if set_by == "the client" else {}
-    app.tune(model, Tuning(context=None if options else 1024))
+    app.selection.tune(model, Tuning(context=None if options else 1024))
     cut = ollama_chat(http, HISTORY, **options).json()
     dropped = cut["dropped_messages"]
     assert f"{dropped} messages" in cut["notice"]

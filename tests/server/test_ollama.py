@@ -8,6 +8,7 @@ import pytest
 from launcher.models.facts import CHATML
 from launcher.residency import kept
 from tests.support import shapes
+from tests.support.status import last_status
 from tests.support.templates import JSON
 from tests.support.waiting import wait_for
 
@@ -55,22 +56,22 @@ def test_preload_keep_alive_and_unload(app, tiny, ollama_client):
     ollama_client.chat("tiny", keep_alive=-1)
     assert seconds_left() > 10**9
     assert ollama_client.chat("tiny", keep_alive=0).done_reason == "unload"
-    wait_for(lambda: app.status.stage == "cold")
+    wait_for(lambda: last_status(app).stage == "cold")
     ollama_client.generate("tiny", "Hi", options={**SHORT, "num_ctx": 512}, keep_alive=60)
     assert ollama_client.ps().models[0].context_length == 512
     assert ollama_client.generate("tiny", "Hi", options=SHORT, keep_alive=0).done
-    wait_for(lambda: app.status.stage == "cold")
+    wait_for(lambda: last_status(app).stage == "cold")
 
 
 def test_keep_warm_wins_over_a_client(app, tiny, ollama_client, http):
     app.library.rescan()
     app.start()
-    app.keep_warm(tiny)
-    resident = wait_for(lambda: app.status.resident)
+    app.residents.keep(tiny)
+    resident = wait_for(lambda: last_status(app).resident)
     ollama_client.generate("tiny", "Hi", options={**SHORT, "num_ctx": 512}, keep_alive=0)
     reply = http.post("/api/generate", json={"model": "tiny", "keep_alive": 0}).json()
     app._supervisor.settle()
-    assert app.status.resident is resident
+    assert last_status(app).resident is resident
     assert (reply["done_reason"], "stays loaded" in reply["notice"]) == ("keep_warm", True)
 
 
@@ -81,20 +82,20 @@ def test_a_kept_model_reloads_once_at_most_for_a_client_s_options(
     monkeypatch.setattr(kept, "RETURN_SECONDS", 0)
     add_model("m", shapes.DENSE)
     app.start()
-    app.keep_warm(app.library.resolve("m"))
-    wait_for(lambda: app.status.resident)
+    app.residents.keep(app.library.resolve("m"))
+    wait_for(lambda: last_status(app).resident)
     pids = set()
     for options in (option, {}) * 3:
         ollama_client.chat("m", [{"role": "user", "content": "Hi"}], options=SHORT | options)
         app._supervisor.settle()
-        pids.add(app.status.resident.pid)
+        pids.add(last_status(app).resident.pid)
     assert len(pids) == 1
 
 
 def test_a_request_without_a_model_gets_a_kept_one_of_its_kind(app, tiny, add_model, http):
     add_model("embed", shapes.EMBEDDING)
     for name in ("tiny", "embed"):
-        app.keep_warm(app.library.resolve(name))
+        app.residents.keep(app.library.resolve(name))
     assert http.post("/api/generate", json={}).json()["model"] == "tiny"
     assert http.post("/api/embed", json={"input": "Hi"}).json()["model"] == "embed"
 
@@ -108,8 +109,12 @@ def test_reading_the_status_neither_loads_nor_resets_the_timer(app, tiny, ollama
 
     assert read()["state"] == "cold"
     ollama_client.generate("tiny")
-    deadline, status = app.status.unloads_at, read()
-    assert (status["state"], status["queue_depth"], app.status.unloads_at) == ("warm", 0, deadline)
+    deadline, status = last_status(app).unloads_at, read()
+    assert (status["state"], status["queue_depth"], last_status(app).unloads_at) == (
+        "warm",
+        0,
+        deadline,
+    )
     assert 0 < status["unloads_in_seconds"] <= 300
 
 

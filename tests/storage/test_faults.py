@@ -14,7 +14,7 @@ def test_a_profile_that_cannot_be_written_still_does_the_main_job(home, add_mode
     with Preheat(Profile.under(home / "file/preheat")) as app:
         app.settings.update(idle="1 h")
         model = app.library.resolve(str(path))
-        assert app.forecasts.estimate(model, app.tuning_of(model)).fit.exact
+        assert app.forecasts.estimate(model, app.selection.tuning_of(model)).fit.exact
         assert ask(app, model).finished.output_tokens
         app.telemetry.flush()
         assert len(app.telemetry.requests()) == 1

@@ -23,15 +23,17 @@ def say(role, content):
 
 def from_scratch(app, model, prompt, count=8):
     return (
-        app.submit(model, generate(prompt, count, measuring=True), "test").wait(60).finished.tokens
+        app.residents.submit(model, generate(prompt, count, measuring=True), "test")
+        .wait(60)
+        .finished.tokens
     )
 
 
 def turn(app, model, messages, **options):
     work = Generate(messages=messages, max_tokens=8, sampling=GREEDY, earlier_tokens=[], **options)
-    return app.submit(model, work, "test").wait(60).finished
+    return app.residents.submit(model, work, "test").wait(60).finished
 
 
 def unload(app):
-    app.unload("asked")
+    app.residents.unload(None, "asked")
     app.residents.await_unloads()

@@ -13,13 +13,13 @@ def generate(prompt="Hello", tokens=8, **options):
 
 
 def ask(app, model, prompt="Hello", tokens=8, **options):
-    return app.submit(model, generate(prompt, tokens), "test", **options).wait(60)
+    return app.residents.submit(model, generate(prompt, tokens), "test", **options).wait(60)
 
 
 def chat(app, model, messages, tokens=24):
     pieces = []
     work = Generate(messages=messages, max_tokens=tokens, sampling=GREEDY)
-    outcome = app.submit(model, work, "test", pieces.append).wait(120)
+    outcome = app.residents.submit(model, work, "test", pieces.append).wait(120)
     return "".join(piece.text for piece in pieces[:-1]), outcome
 
 
@@ -31,6 +31,6 @@ def endless(app, model):
         if not isinstance(event, Outcome):
             started.set()
 
-    job = app.submit(model, generate(tokens=None, measuring=True), "test", hear)
+    job = app.residents.submit(model, generate(tokens=None, measuring=True), "test", hear)
     assert started.wait(60)
     return job

@@ -18,6 +18,7 @@ from launcher.models.tuning import Tuning
 from launcher.storage.chats import Head, Turn
 from tests.support import shapes
 from tests.support.scripted import write_scripted
+from tests.support.status import last_status
 from tests.support.templates import SHAPES, thought
 from tests.support.widgets import named
 
@@ -32,7 +33,7 @@ def talker(app):
 
 def asks(user, chat, question):
     """Returns the reply."""
-    user.waits(lambda: user.window.app.chosen)
+    user.waits(lambda: user.window.app.selection.chosen)
     if question:
         user.enters(chat.input, question)
     user.waits(lambda: chat.send.text() == "Send" and chat.turns and chat.turns[-1].timings)
@@ -92,12 +93,12 @@ def test_a_refused_question_comes_back_and_escape_stops_a_reply(app, add_model, 
     add_model("slow", shapes.SLOW)
     user = launch()
     chat = user.opens("Try it")
-    app.tune(app.chosen, Tuning(context=4096))
+    app.selection.tune(app.selection.chosen, Tuning(context=4096))
     chat.input.setPlainText("! " * 5000)
     user.clicks("Send")
     assert "context of 4,096" in user.sees("The prompt has")
     user.clicks("Let it grow")
-    assert app.tuning_of(app.chosen) == Tuning()
+    assert app.selection.tuning_of(app.selection.chosen) == Tuning()
     assert chat.input.toPlainText().startswith("! !") and not chat.turns
     user.enters(chat.input, "Go on")
     user.waits(lambda: chat.transcript.views[-1].answer.text)
@@ -156,8 +157,8 @@ def test_typing_loads_the_model_unless_another_would_have_to_leave(app, add_mode
     user = launch()
     chat = user.opens("Try it")
     user.qtbot.keyClicks(chat.input, "He")
-    user.waits(lambda: app.status.resident)
-    app.choose(app.library.named("b"))
+    user.waits(lambda: last_status(app).resident)
+    app.selection.choose(app.library.named("b"))
     user.qtbot.keyClicks(chat.input, "llo")
     user.waits(lambda: not user.window.background.is_busy("preload"))
     app.residents.await_unloads()

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QComboBox, QFileDialog, QLineEdit
 from launcher.hardware.types import Drive
 from launcher.models.synthetic import write_model
 from tests.support import shapes
+from tests.support.status import last_status
 from tests.support.widgets import named
 
 pytestmark = pytest.mark.engine
@@ -53,7 +54,7 @@ def test_delete_asks_first_and_uses_the_trash(app, add_model, launch, home):
     trash.parents[1].mkdir(parents=True)
     user = launch()
     user.clicks("Keep warm")
-    user.waits(lambda: app.status.resident)
+    user.waits(lambda: last_status(app).resident)
     user.presses(listed(user), Qt.Key.Key_Delete)
     assert "It has 1 file, " in user.sees("Move tiny to the trash?")
     user.clicks("Cancel")
@@ -61,7 +62,7 @@ def test_delete_asks_first_and_uses_the_trash(app, add_model, launch, home):
     user.presses(listed(user), Qt.Key.Key_Delete)
     user.clicks("Move to trash")
     user.sees("tiny is in the trash")
-    assert (os.listdir(trash), app.status.resident) == (["tiny.gguf"], None)
+    assert (os.listdir(trash), last_status(app).resident) == (["tiny.gguf"], None)
 
 
 def test_another_app_s_model_is_left_to_that_app(launch, home):
@@ -80,8 +81,11 @@ def test_a_model_is_moved_from_the_menu_and_stays_chosen(app, add_model, launch,
     (table := listed(user)).selectRow(1)
     next(action for action in table.actions() if action.text() == "Move to…").trigger()
     user.sees("b is now in")
-    assert (app.chosen.name, Path(app.chosen.path).parents[1]) == ("b", home / "elsewhere")
-    user.waits(lambda: table.selected == app.chosen.key)
+    assert (app.selection.chosen.name, Path(app.selection.chosen.path).parents[1]) == (
+        "b",
+        home / "elsewhere",
+    )
+    user.waits(lambda: table.selected == app.selection.chosen.key)
 
 
 def test_the_forecast_offers_a_faster_drive_and_one_click_moves_it(
@@ -98,7 +102,10 @@ def test_the_forecast_offers_a_faster_drive_and_one_click_moves_it(
     user.sees(" s there instead of ")
     user.clicks("Move it there")
     user.sees("big is now in")
-    assert (app.chosen.name, Path(app.chosen.path).is_relative_to(fast)) == ("big", True)
+    assert (app.selection.chosen.name, Path(app.selection.chosen.path).is_relative_to(fast)) == (
+        "big",
+        True,
+    )
 
 
 def test_get_models_carries_the_context_marks_what_is_here_and_forgets_a_table(
@@ -112,7 +119,7 @@ def test_get_models_carries_the_context_marks_what_is_here_and_forgets_a_table(
     user.picks(named(user, QComboBox, "Context to compare at"), "Context 2,048")
     user.clicks("Download Q8_0")
     user.waits(lambda: remote.pane.table.rows[0].cells[1].below == "✓ here")
-    assert app.tuning_of(app.library.named("m-Q8_0")).context == 2048
+    assert app.selection.tuning_of(app.library.named("m-Q8_0")).context == 2048
     user.window.resize(1900, 1000)
     user.waits(lambda: remote.pane.curves.isVisible() and remote.pane.curves.speed.points)
     assert remote.pane.action.text() == "Show in My models"

@@ -7,6 +7,7 @@ from launcher.hardware.probe import Hardware
 from launcher.hardware.windows.system import Windows
 from tests.support import shapes
 from tests.support.fake_win32 import FakeWin32
+from tests.support.status import last_status
 
 pytestmark = pytest.mark.engine
 
@@ -28,8 +29,8 @@ def test_a_paged_out_model_shows_in_the_header_and_the_tray(win32, app, add_mode
     user.window.tray.showMessage = lambda _, text, __: notices.append(text)
     user.clicks("Keep warm")
     user.sees("on the GPU · loaded in")
-    win32.processes = {app.status.pid: (300 * MIB, 0)}
+    win32.processes = {last_status(app).pid: (300 * MIB, 0)}
     app._paging.look()
-    win32.processes = {app.status.pid: (0, 0), os.getpid(): (12 * GIB, 0)}
+    win32.processes = {last_status(app).pid: (0, 0), os.getpid(): (12 * GIB, 0)}
     user.sees("Paged out")
     assert user.waits(lambda: notices) == [user.sees("off the card")]

@@ -5,6 +5,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QComboBox
 
 from tests.support.commands import COMMAND
+from tests.support.status import last_status
 
 pytestmark = pytest.mark.engine
 
@@ -53,7 +54,7 @@ def test_every_resident_shows_in_the_top_bar_the_list_and_the_tray(app, add_mode
     user.waits(lambda: list(chips(user)) == ["a"])
     (chip,) = (b for b in user.visible(QAbstractButton) if b.accessibleName().startswith("a: "))
     user.qtbot.mouseClick(chip, Qt.MouseButton.LeftButton)
-    assert app.chosen.name == "a"
+    assert app.selection.chosen.name == "a"
     user.waits(lambda: switches(user).get("b (cold)")).trigger()  # as a recent model
     user.waits(lambda: chips(user).get("b", "").startswith("Kept warm"))
 
@@ -87,5 +88,5 @@ def test_a_terminal_reaches_the_window_while_its_endpoint_is_off(app, add_model,
         command = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL)
         user.waits(lambda command=command: command.poll() is not None)
         user.waits(lambda on=on: user.window.header.keep_warm.isChecked() == on)
-        assert (command.returncode, bool(app.status.resident)) == (0, on)
+        assert (command.returncode, bool(last_status(app).resident)) == (0, on)
     assert (user.window.server.url, user.window.messages.isVisible()) == (None, False)

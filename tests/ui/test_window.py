@@ -26,6 +26,7 @@ from launcher.ui import theme
 from launcher.ui.shell.single_instance import SingleInstance
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060
+from tests.support.status import last_status
 from tests.support.widgets import named
 
 pytestmark = pytest.mark.engine
@@ -41,7 +42,7 @@ def test_the_main_job(app, starter, launch, tmp_path, monkeypatch):
     user.sees("Fits in RAM")
     user.clicks("Keep warm")
     user.sees("because Keep warm is on")
-    worker = psutil.Process(app.status.pid)
+    worker = psutil.Process(last_status(app).pid)
 
     chat = user.opens("Try it")
     for turn, question in enumerate(("What is the capital of France? One word.", "Thank you."), 1):
@@ -124,13 +125,18 @@ def test_a_spill_is_explained_and_fixed_with_one_click(app, add_model, launch):
     user.sees("Fits on the GPU")
     user.qtbot.keyClick(forecast.slider, Qt.Key.Key_End)
     assert (forecast.context.text(), forecast.estimate.fit.verdict) == ("32,768", "spills")
-    user.waits(lambda: forecast.estimate.fit.buffers.context == app.tuning_of(app.chosen).context)
+    user.waits(
+        lambda: (
+            forecast.estimate.fit.buffers.context
+            == app.selection.tuning_of(app.selection.chosen).context
+        )
+    )
     user.clicks("Use a context of")
     user.sees("Fits on the GPU")
     user.enters(forecast.context, "lots")
     user.sees("not a context size")
     user.enters(forecast.context, "8k")
-    user.waits(lambda: app.tuning_of(app.chosen).context == 8192)
+    user.waits(lambda: app.selection.tuning_of(app.selection.chosen).context == 8192)
     user.clicks("Model settings")
     user.picks(named(user, QComboBox, "Context cache"), "Half (q8_0)")
     user.sees("Context 820 MiB")  # 816 for the cache itself, and its rotation tables
@@ -171,7 +177,7 @@ def test_a_repository_is_compared_and_downloaded_and_nothing_is_fetched_unasked(
     )
     user.clicks("Download Q8_0")
     user.sees("m-Q8_0 is in My models")
-    assert app.chosen.name == "m-Q8_0"
+    assert app.selection.chosen.name == "m-Q8_0"
 
 
 def test_the_machine_tab_shows_the_card_and_overrides_a_drive(app, add_model, launch, nvml):
@@ -191,7 +197,7 @@ def test_the_machine_tab_shows_the_card_and_overrides_a_drive(app, add_model, la
     assert not switch.isEnabled()
     user.picks(builds, builds.itemText(1))
     assert switch.isEnabled()
-    mount = app.forecasts.drive_of(app.chosen.path).mount
+    mount = app.forecasts.drive_of(app.selection.chosen.path).mount
     user.picks(named(user, QComboBox, f"Class of drive {mount}"), "Hard disk")
     user.waits(lambda: "Hard disk" in user.window.my_models.table.rows[0].cells[0].below)
 
@@ -217,7 +223,7 @@ def test_the_tray_keeps_a_model_warm_in_one_click(app, add_model, launch):
     menu = user.window.tray.menu
     menu.aboutToShow.emit()
     next(action for action in menu.actions() if action.text() == "tiny (cold)").trigger()
-    user.waits(lambda: app.status.resident and user.window.header.keep_warm.isChecked())
+    user.waits(lambda: last_status(app).resident and user.window.header.keep_warm.isChecked())
 
 
 def test_qt_s_own_tray_notice_can_be_read_in_the_dark_theme(app, launch):

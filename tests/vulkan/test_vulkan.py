@@ -38,7 +38,7 @@ def model_of(app, add_model):
 
 def reply(app, model, tuning, length=40):
     work = generate(list(range(3, 3 + length)), 6, measuring=True)
-    return app.submit(model, work, "test", tuning=tuning).wait(900)
+    return app.residents.submit(model, work, "test", exactly=tuning).wait(900)
 
 
 def test_one_click_falls_back_from_a_cuda_build_that_crashes(
@@ -62,7 +62,7 @@ def test_the_starter_answers_on_the_card(app, starter):
     question = {"role": "user", "content": "What is the capital of France?"}
     pieces = []
     work = Generate(messages=[question], max_tokens=10, sampling=GREEDY)
-    outcome = app.submit(starter, work, "test", pieces.append).wait(900)
+    outcome = app.residents.submit(starter, work, "test", pieces.append).wait(900)
     assert "Paris" in "".join(piece.text for piece in pieces[:-1])
     assert outcome.resident.plan.fit.placement.gpu_layers == 31
 
@@ -118,7 +118,7 @@ def test_experts_stream_from_disk_beside_the_card(app, model_of, monkeypatch):
     model = model_of(shapes.mixture(replace(SMALL, layers=4, quantization="F32"), 512, 32, 2))
     app.settings.update(resume_conversations=False)
     usual = reply(app, model, Tuning(experts="ram", repack=False))
-    app.unload("done")
+    app.residents.unload(None, "done")
     app.residents.await_unloads()
     monkeypatch.setattr(app.hardware, "ram", lambda: Ram(8 * GIB, 120 * MIB))
     streamed = reply(app, model, Tuning(experts="ram"))
@@ -134,14 +134,14 @@ def test_a_saved_prompt_goes_back_onto_the_card_and_the_context_grows_there(
     model = model_of(shapes.EXACT_KINDS[kind])
     monkeypatch.setattr("launcher.models.tuning.DEFAULT_CONTEXT", 512)
     story = list(range(3, 303))
-    first = app.submit(model, generate(story, 1), "test").wait(900)
-    app.unload("done")
+    first = app.residents.submit(model, generate(story, 1), "test").wait(900)
+    app.residents.unload(None, "done")
     app.residents.await_unloads()
-    again = app.submit(model, generate([*story, 5, 6], 4), "test").wait(900)
+    again = app.residents.submit(model, generate([*story, 5, 6], 4), "test").wait(900)
     assert again.resident.pid != first.resident.pid
     assert again.finished.reused_tokens == 300
     longer = generate([*again.finished.tokens, *story, *story], 1)
-    grown = app.submit(model, longer, "test").wait(900)
+    grown = app.residents.submit(model, longer, "test").wait(900)
     assert grown.finished.reused_tokens > 300
     assert grown.resident.buffers.devices[DEVICE].kv > again.resident.buffers.devices[DEVICE].kv
 
@@ -164,14 +164,17 @@ def seen(app, model, colour):
     image = base64.b64decode(vision.picture(colour=colour))
     messages = [{"role": "user", "content": f"{image_mark(image)}What is it?"}]
     work = Generate(messages=messages, images={image_mark(image): image}, max_tokens=2)
-    return app.submit(model, work, "test").wait(900)
+    return app.residents.submit(model, work, "test").wait(900)
 
 
 def test_two_residents_share_the_card(app, model_of):
     chat, embedder = model_of(SMALL, "chat"), model_of(shapes.EMBEDDING, "embedder")
     pids = set()
     for _ in range(2):
-        outcomes = reply(app, chat, None), app.submit(embedder, Embed(["Hello"]), "test").wait(900)
+        outcomes = (
+            reply(app, chat, None),
+            app.residents.submit(embedder, Embed(["Hello"]), "test").wait(900),
+        )
         assert all(DEVICE in outcome.resident.buffers.devices for outcome in outcomes)
         pids |= {outcome.resident.pid for outcome in outcomes}
     assert len(pids) == 2
@@ -186,16 +189,16 @@ def test_no_request_compiles_anything_after_the_first_warm_up(
     monkeypatch.setenv("MESA_SHADER_CACHE_DIR", str(shaders := tmp_path / "shaders"))
     app.settings.update(warm_up=True, resume_conversations=False)
     model = model_of(replace(SMALL, quantization="Q4_K"))
-    app.tune(model, tuning)
+    app.selection.tune(model, tuning)
     assert app.forecasts.estimate(model, tuning).load.first_use.measured is False
-    first = app.submit(model, None, "test").wait(1500).resident
+    first = app.residents.submit(model, None, "test").wait(1500).resident
     compiled = set(shaders.rglob("*"))
     assert len(compiled) > 20
     late = {}
     for length in (1, 5, 12, 32, 40, 64, 100, 128, 300, 512, 700, 1500, 2600):
-        app.submit(model, generate([3 + length % 200] * length, 3, measuring=True), "test").wait(
-            900
-        )
+        app.residents.submit(
+            model, generate([3 + length % 200] * length, 3, measuring=True), "test"
+        ).wait(900)
         now = set(shaders.rglob("*"))
         late[length], compiled = len(now - compiled), now
     print("Shader files after each prompt:", late)
@@ -204,9 +207,9 @@ def test_no_request_compiles_anything_after_the_first_warm_up(
     app.telemetry.flush()
     assert app.forecasts.estimate(model, tuning).load.first_use is None
     other = app.forecasts.estimate(model_of(SMALL, "other"), tuning).load.first_use
-    app.unload("done")
+    app.residents.unload(None, "done")
     app.residents.await_unloads()
-    second = app.submit(model, None, "test").wait(900).resident
+    second = app.residents.submit(model, None, "test").wait(900).resident
     print(f"Warm-up: {first.times.warmup:.1f} s at first use, {second.times.warmup:.1f} s later")
     assert other.measured and other.seconds == pytest.approx(first.times.warmup, rel=0.2)
     assert not second.plan.command.compiles

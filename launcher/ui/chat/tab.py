@@ -121,7 +121,7 @@ class ChatTab(QWidget):
         self.composer.attach(event.mimeData())
 
     def _model(self) -> Model | None:
-        model = self._app.chosen
+        model = self._app.selection.chosen
         return model if model and not model.problem and model.facts.kind == "chat" else None
 
     def _model_or_problem(self) -> Model | None:
@@ -140,7 +140,10 @@ class ChatTab(QWidget):
         if model is None:
             self.used.setText("")
             return
-        tuning, live = self._app.tuning_of(model), self._sending and self._sending.answer.tokens
+        tuning, live = (
+            self._app.selection.tuning_of(model),
+            self._sending and self._sending.answer.tokens,
+        )
         limit = tuning.context_for(model.facts) if tuning.context else longest_context(model.facts)
         used = live or next((turn.tokens for turn in reversed(self.turns) if turn.tokens), 0)
         self.used.setText(f"{used:,} of {limit:,} tokens")
@@ -161,7 +164,10 @@ class ChatTab(QWidget):
                 if crowd.of(model.path).stage != "cold" or residents.aside_for:
                     return
                 loading = any(status.stage == "loading" for status in crowd.models.values())
-                if not (loading or app.forecasts.neighbours(model, app.tuning_of(model)).leaving):
+                if not (
+                    loading
+                    or app.forecasts.neighbours(model, app.selection.tuning_of(model)).leaving
+                ):
                     residents.submit(model, None, CLIENT)
 
             self._background.run("preload", load)
@@ -194,7 +200,7 @@ class ChatTab(QWidget):
     def _abandon(self) -> None:
         """What has come of a reply is kept."""
         if sending := self._sending:
-            self._app.cancel(sending.job)
+            self._app.residents.cancel(sending.job)
             self._end(sending, None)
 
     # A question and its answer.
@@ -214,7 +220,7 @@ class ChatTab(QWidget):
 
     def _stop(self) -> None:
         if self._sending:
-            self._app.cancel(self._sending.job)
+            self._app.residents.cancel(self._sending.job)
         else:
             self._cancel_edit()
 
@@ -225,7 +231,7 @@ class ChatTab(QWidget):
     def _ask(self, keeping: int, question: Turn | None) -> None:
         if self._sending or not (model := self._model_or_problem()):
             return
-        sees = bool(model.projector and self._app.tuning_of(model).images)
+        sees = bool(model.projector and self._app.selection.tuning_of(model).images)
         if question and question.images and not sees:
             self.problem.display(
                 f"{model.name} reads no images. Choose a model whose row says “images”."
@@ -290,7 +296,7 @@ class ChatTab(QWidget):
         elif draft := self.composer.draft:
             text = f"{question.text}\n\n{draft.text}".strip()
             question = replace(question, text=text, images=question.images + draft.images)
-        self._preloaded = self._app.chosen.key if self._app.chosen else None
+        self._preloaded = self._app.selection.chosen.key if self._app.selection.chosen else None
         self.input.blockSignals(True)
         self.composer.fill(question)
         self.input.blockSignals(False)

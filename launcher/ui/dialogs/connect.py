@@ -49,7 +49,7 @@ class ConnectDialog(QDialog):
         self._background = background
         self._server = server
         self._turn_on = turn_on
-        self._model = model = app.chosen
+        self._model = model = app.selection.chosen
         self._context: int | None = None
         self._has_tools: bool | None = None
         self.apps = Choice("App", ((name, name) for name in APPS), self.refresh)
@@ -82,7 +82,7 @@ class ConnectDialog(QDialog):
             background.run("connect", partial(self._study, model), while_alive(self, self._studied))
 
     def _study(self, model: Model) -> tuple[int, bool | None]:
-        app, tuning = self._app, self._app.tuning_of(model)
+        app, tuning = self._app, self._app.selection.tuning_of(model)
         abilities = app.abilities.of(model)
         fits = fit_of(app.forecasts.inputs(model, tuning, detailed=False), tuning).max_context
         grown = min(longest_context(model.facts), _MOST_OFFERED_CONTEXT, fits or 2**30)
@@ -105,7 +105,7 @@ class ConnectDialog(QDialog):
         model, settings = self._model, self._app.settings.now
         setup = Setup("Get a model first, and choose it in the list.")
         if model:
-            context = self._context or self._app.tuning_of(model).context_for(model.facts)
+            context = self._context or self._app.selection.tuning_of(model).context_for(model.facts)
             url = (self._server.url or f"http://127.0.0.1:{settings.port}").replace(
                 "0.0.0.0", "127.0.0.1"
             )

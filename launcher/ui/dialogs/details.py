@@ -40,7 +40,7 @@ def _parameters(model: Model) -> str:
 def _facts(app: Preheat, model: Model) -> dict[str, str]:
     facts, used = model.facts, app.telemetry.last_used(model.name)
     abilities = None if model.problem else app.abilities.of(model)
-    own, drive = app.tuning_of(model).context, app.forecasts.drive_of(model.path)
+    own, drive = app.selection.tuning_of(model).context, app.forecasts.drive_of(model.path)
     trained = f"trained for {facts.trained_context:,} tokens" if facts.trained_context else UNKNOWN
     prompt = " ".join(app.selection.system_prompt_of(model).split())
     chats = ["chat"] if facts.kind == "chat" else []

@@ -174,7 +174,7 @@ class ForecastTab(QWidget):
         self._warnings.display([(text, tone, ())])
 
     def refresh(self, *_: object) -> None:
-        app, model = self._app, self._app.chosen
+        app, model = self._app, self._app.selection.chosen
         if not self.isVisible():
             return
         if (
@@ -191,7 +191,7 @@ class ForecastTab(QWidget):
                 "bad" if model else "muted",
             )
             return
-        tuning, what_if = app.tuning_of(model), self.what_if.value
+        tuning, what_if = app.selection.tuning_of(model), self.what_if.value
         publish = self._background.on_gui(self._receive)
 
         def work() -> tuple[Inputs, Estimate, list[Point]]:
@@ -210,7 +210,7 @@ class ForecastTab(QWidget):
         )
 
     def _offer(self, faster: "FasterDrive | None") -> None:
-        if faster and self._app.chosen == faster.model:
+        if faster and self._app.selection.chosen == faster.model:
             move = partial(self._mover.take, faster.model, faster.folder)
             self._faster.display(faster.sentence, "accent", [("Move it there", move)], beside=True)
         else:
@@ -218,7 +218,7 @@ class ForecastTab(QWidget):
 
     def _receive(self, result: tuple[Inputs, Estimate, list[Point]]) -> None:
         inputs, estimate, points = result
-        chosen = self._app.chosen
+        chosen = self._app.selection.chosen
         if chosen and chosen.path == inputs.model.path and not self._settle.isActive():
             self._inputs, self._tuning, self._points = inputs, estimate.tuning, points
             self._display(inputs, estimate)
@@ -251,7 +251,7 @@ class ForecastTab(QWidget):
     def _tune(self, tuning: Tuning) -> None:
         self._settle.stop()
         if self._inputs:
-            self._app.tune(self._inputs.model, tuning)
+            self._app.selection.tune(self._inputs.model, tuning)
             self.refresh()
 
     def _display(self, inputs: Inputs, estimate: Estimate) -> None:

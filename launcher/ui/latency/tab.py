@@ -151,7 +151,7 @@ class LatencyTab(QWidget):
         scope = Scope(
             model, client, time.time() - span if span else 0.0, self._only_slow.isChecked()
         )
-        chosen = app.chosen.name if app.chosen else None
+        chosen = app.selection.chosen.name if app.selection.chosen else None
 
         def work() -> _Found:
             importlib.import_module("launcher.ui.latency.charts")
@@ -234,7 +234,7 @@ class LatencyTab(QWidget):
         self._explain()
 
     def _toggle_bench(self) -> None:
-        model = self._app.chosen
+        model = self._app.selection.chosen
         if self._stop:
             self._stop.set()
         elif model and not model.problem:

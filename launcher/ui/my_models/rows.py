@@ -87,7 +87,7 @@ class ModelRows:
     def _forecast(self, model: Model, machine: Machine, ask: bool) -> bool:
         """Whether the engine has had its say."""
         give_way()
-        tuning = self._app.tuning_of(model)
+        tuning = self._app.selection.tuning_of(model)
         inputs = self._app.forecasts.inputs(model, tuning, machine=machine, ask=ask, detailed=False)
         estimate = estimate_of(inputs, tuning)
         settled = not estimate.rough or inputs.failure is not None

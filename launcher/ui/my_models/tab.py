@@ -126,7 +126,7 @@ class MyModels(QWidget):
         warm = {m.key: present[m.path] for m in library.listing.models if m.path in present}
         rows = [marked(r, warm[r.key]) if r.key in warm else r for r in self._rows]
         shown = list(filter(matches, rows)) if words else rows
-        chosen = self._app.chosen
+        chosen = self._app.selection.chosen
         self.table.display(shown, chosen.key if chosen else None)
         notices = library.listing.notices
         more = (

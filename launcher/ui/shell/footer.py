@@ -75,7 +75,7 @@ class Footer(QFrame):
             max_age = 4 if offloaded else _RESTING_GPU_SECONDS
 
         def read() -> str:
-            ram, chosen, gpus = app.hardware.ram(), app.chosen, app.hardware.gpus(max_age)
+            ram, chosen, gpus = app.hardware.ram(), app.selection.chosen, app.hardware.gpus(max_age)
             cards = [gpu for gpu in gpus if not gpu.unified] or gpus
             parts = [_glance(gpu) for gpu in cards]
             parts += [str(cards[0].link)] if len(cards) == 1 and cards[0].link else []

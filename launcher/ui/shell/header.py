@@ -125,13 +125,13 @@ class Header(QWidget):
         """A kept model whose file is away is still shown, so that it can be let go."""
         app = self._app
         status = app.residents.snapshot.of(split_key(app.settings.now.chosen or "")[0])
-        away = status.kept and status.target and not app.model_at(status.target.path)
-        return status.target.model if away and status.target else app.chosen
+        away = status.kept and status.target and not app.selection.model_at(status.target.path)
+        return status.target.model if away and status.target else app.selection.chosen
 
     def _act(self) -> None:
         model, action = self._model(), self.action.text()
         if model and action == "Load":
-            self._app.submit(model, None, CLIENT)
+            self._app.residents.submit(model, None, CLIENT)
         elif model:
             reason = "you cancelled the load" if action == "Cancel" else "you unloaded it"
             self._app.residents.unload(model, reason)
@@ -150,7 +150,7 @@ class Header(QWidget):
         def work() -> str:
             if not (model and crowd) or model.problem:
                 return ""
-            return unload_sentence(app.forecasts.neighbours(model, app.tuning_of(model)))
+            return unload_sentence(app.forecasts.neighbours(model, app.selection.tuning_of(model)))
 
         def show(sentence: str) -> None:
             self._unloads = sentence

@@ -119,8 +119,11 @@ class Messages(Callout):
             return
         refusal = outcome.error if isinstance(outcome.error, ContextError) else None
         bound = refusal.bound if refusal else outcome.finished and outcome.finished.bound
-        tuning = app.tuning_of(model)
-        halve = ("Use a q8_0 cache", partial(app.tune, model, replace(tuning, kv_type="q8_0")))
+        tuning = app.selection.tuning_of(model)
+        halve = (
+            "Use a q8_0 cache",
+            partial(app.selection.tune, model, replace(tuning, kv_type="q8_0")),
+        )
         actions: list[tuple[str, Callable[[], object]]] = [halve] if tuning.kv_type == "f16" else []
         context = f"The context of {model.name}"
         if bound == "card":
@@ -128,7 +131,9 @@ class Messages(Callout):
             actions.append(("Let it spill", partial(app.settings.update, context_may_spill=True)))
         elif bound == "setting" and tuning.context and model.facts.kind == "chat":
             text = f"{context} is set to {tuning.context:,}, and {job.client} needed more."
-            actions = [("Let it grow", partial(app.tune, model, replace(tuning, context=None)))]
+            actions = [
+                ("Let it grow", partial(app.selection.tune, model, replace(tuning, context=None)))
+            ]
         elif outcome.resident.kv_in_ram:
             bound, text = (
                 "spilled",
@@ -147,5 +152,5 @@ class Messages(Callout):
         self._dismiss(text)
 
     def _retry(self, model: Model, fix: Fix) -> None:
-        self._app.tune(model, fix.tuning)
-        self._app.submit(model, None, CLIENT)
+        self._app.selection.tune(model, fix.tuning)
+        self._app.residents.submit(model, None, CLIENT)

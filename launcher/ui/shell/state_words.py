@@ -83,7 +83,7 @@ def _warm(app: Preheat, status: Status, resident: Resident) -> StateWords:
         why = (
             f"{status.makes_way_for} is kept warm and needs its room. Keep this one warm to hold it"
         )
-    elif resident.target.settings != app.tuning_of(resident.target.model):
+    elif resident.target.settings != app.selection.tuning_of(resident.target.model):
         why += " · new settings apply at the next request"
     if resident.buffers.context > resident.plan.fit.buffers.context:
         why = f"context grown to {resident.buffers.context:,} · {why}"

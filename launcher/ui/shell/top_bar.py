@@ -154,7 +154,9 @@ class TopBar(QFrame):
         present = [(s.target.model, s) for s in snapshot.present.values() if s.target]
         present.sort(key=lambda entry: entry[0].name.casefold())
         self._chips.show_first(len(present))
-        chosen = split_key(app.settings.now.chosen or "")[0] or (app.chosen and app.chosen.path)
+        chosen = split_key(app.settings.now.chosen or "")[0] or (
+            app.selection.chosen and app.selection.chosen.path
+        )
         for chip, (model, status) in zip(self._chips.chips, present, strict=False):
             chip.display(model, describe_state(app, model), status.resident, model.path == chosen)
         self._memory.setVisible(bool(snapshot.residents))

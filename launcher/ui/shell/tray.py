@@ -63,7 +63,7 @@ class Tray(QSystemTrayIcon):
         usable = {model.name: model for model in app.library.listing.models if not model.problem}
         recent = [usable[name] for name in self._recent if name in usable]
         recent = [model for model in recent if model.path not in present][:_RECENT_MODELS]
-        chosen = [model for model in (app.chosen,) if model and not model.problem]
+        chosen = [model for model in (app.selection.chosen,) if model and not model.problem]
         return list({m.path: m for m in (*present.values(), *recent, *chosen)}.values())
 
     def _refresh(self, *_: object) -> None:

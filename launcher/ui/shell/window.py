@@ -263,7 +263,7 @@ class Window(QWidget):
         self.lists.setCurrentWidget(self.my_models)
         if model:
             self.my_models.filter.clear()
-            self.app.choose(model)
+            self.app.selection.choose(model)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
@@ -298,5 +298,5 @@ class Window(QWidget):
         )
         library = self.app.library
         self.pages["Forecast"].set_covered(
-            library.scanned and not library.listing.models and not self.app.chosen
+            library.scanned and not library.listing.models and not self.app.selection.chosen
         )
