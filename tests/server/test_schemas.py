@@ -142,7 +142,10 @@ def test_a_stream_with_an_invalid_answer_ends_with_an_error(script, http):
 def test_an_answer_that_is_continued_is_validated_with_its_start(script, http):
     messages = [ASK, {"role": "assistant", "content": "[1,"}]
     schema = {"const": [1, 2]}
-    assert json.loads("[1," + _text(_ask(http, script("anything"), schema, messages=messages))) == [1, 2]
+    assert json.loads("[1," + _text(_ask(http, script("anything"), schema, messages=messages))) == [
+        1,
+        2,
+    ]
 
 
 def test_only_a_strict_tool_s_call_is_held_to_its_schema_unasked(script, http):
