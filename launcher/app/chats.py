@@ -52,10 +52,16 @@ class Chats:
 
     def save(self, head: Head, turns: list[Turn]) -> None:
         head, turns = replace(head, title=title_of(turns), at=time.time()), list(turns)
+
+        def write() -> None:
+            self._settings.require_readable()
+            if turns:
+                self._files.save(head, turns)
+            else:
+                self._files.delete(head)
+
         if self._settings.now.keep_chats:
-            self._later(
-                lambda: self._files.save(head, turns) if turns else self._files.delete(head)
-            )
+            self._later(write)
 
     def delete(self, head: Head | None) -> None:
         self._later(lambda: self._files.delete(head))
@@ -68,7 +74,7 @@ class Chats:
             try:
                 action()
             except PreheatError as error:
-                self._notices.add(error.message)
+                self._notices.repeat(error.message)
             self.changed.emit()
 
         self._thread.submit(guarded)

@@ -20,7 +20,7 @@ from launcher.app.telemetry.learning import Learning
 from launcher.app.telemetry.recorder import Recorder
 from launcher.app.telemetry.timeline import Telemetry
 from launcher.app.watches.aside import AsideWatch
-from launcher.app.watches.files import FileWatch
+from launcher.app.watches.files import FileWatch, SettingsWatch
 from launcher.app.watches.loop import WatchLoop
 from launcher.app.watches.memory import MemoryWatch
 from launcher.app.watches.page_cache import PageCacheWatch
@@ -60,14 +60,14 @@ class Preheat:
         self.profile = profile = profile or Profile.current()
         self.hardware = hardware = hardware or Hardware()
         self.notices = Notices()
-        self.settings = settings = SettingsFile(profile.settings, self.notices.add)
+        self.settings = settings = SettingsFile(profile.settings, self.notices.repeat)
         self.conversations = SavedConversations(profile.conversations, settings, self.notices)
         self.chats = Chats(profile.chats, settings, self.notices)
         self._moves = Moves(profile.data / "move.json", hardware.evict)
         self.library = library = Library(profile, settings, self._moves, self.notices.add)
-        self.downloads = Downloads(profile, library)
+        self.downloads = Downloads(profile, library, self.notices.add)
         self._history = History(profile.history, self.notices.add)
-        self._learning = learning = Learning(self._history, profile, settings)
+        self._learning = learning = Learning(self._history, profile, settings, self.notices.add)
         self._dry_runs = DryRunner(profile, settings, hardware, lambda: self.residents.holdings)
         self.forecasts = Forecaster(
             settings,
@@ -101,6 +101,7 @@ class Preheat:
         self._page_cache = PageCacheWatch(self.residents, self.selection, settings, hardware)
         self._watches = WatchLoop(
             (
+                SettingsWatch(settings),
                 self._power,
                 MemoryWatch(supervisor, self.forecasts, self.conversations),
                 paging,
@@ -111,6 +112,7 @@ class Preheat:
         )
         self._caching = WatchLoop((self._page_cache,))  # apart, as a game cannot wait for its read
         self.conversations.cleared.connect(lambda: supervisor.post(Forget()))
+        settings.fault_changed.connect(self._watches.wake)
         for signal in (settings.changed, supervisor.loaded, supervisor.departed, self.aside.held):
             signal.connect(self._watches.wake)
             signal.connect(self._caching.wake)
@@ -135,6 +137,7 @@ class Preheat:
             self.residents,
             self.forecasts,
             self.hardware,
+            self.conversations,
         )
 
     @cached_property
@@ -199,7 +202,6 @@ class Preheat:
             self.profile.log,
             self.settings,
             self.hardware,
-            self.notices,
             self.library,
             self._learning,
             self._dry_runs,

@@ -15,6 +15,11 @@ class Notices:
     def add(self, text: str) -> None:
         """Says each thing once."""
         if text not in self.all:
+            self.repeat(text)
+
+    def repeat(self, text: str) -> None:
+        """Says it even if it was said before, for an action that has failed again."""
+        if text not in self.all:
             self.all.append(text)
-            _log.warning("%s", text)
-            self.added.emit(text)
+        _log.warning("%s", text)
+        self.added.emit(text)

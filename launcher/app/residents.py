@@ -82,6 +82,7 @@ class Residents:
         supervisor.post(events.SetLimit(settings.now.max_loaded_models))
         self._pause()
         self._restore()
+        settings.reloaded.connect(self._settings_reloaded)
         settings.changed.connect(self._settings_changed)
         library.changed.connect(self._listed)
         library.moved.connect(self._moved)
@@ -156,6 +157,10 @@ class Residents:
         target = Target(model, tuning, needs, exactly, text_only)
         job = Job(target, work, client, listener)
         reason = f"a request came from {client}" if work else f"{client} asked for it"
+        if fault := self._settings.fault:
+            job.end(fault, None)
+            job.announce()
+            return job
         self.arrived.emit(job)
         self._supervisor.submit(job, reason, keep_alive, warm_up)
         return job
@@ -299,6 +304,11 @@ class Residents:
         self._refresh()
         while self._unlisted:
             self._supervisor.post(events.Pause(self._unlisted.pop(), paused=False))
+
+    def _settings_reloaded(self, before: Settings, after: Settings) -> None:
+        if before.kept != after.kept:
+            self._supervisor.post(events.SetLimit(after.max_loaded_models))
+            self._restore()
 
     def _settings_changed(self, before: Settings, after: Settings) -> None:
         if before.idle != after.idle:

@@ -14,8 +14,10 @@ from launcher.server.control.client import order
 
 
 @contextmanager
-def core() -> Iterator[Preheat]:
+def core(*, needs_settings: bool = True) -> Iterator[Preheat]:
     with Preheat() as app:
+        if needs_settings:
+            app.settings.require_readable()
         start_logging(app.profile.log)
         for notice in app.notices.all:
             note(notice)

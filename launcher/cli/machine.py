@@ -8,7 +8,7 @@ from launcher.forecast.cards import all_cards
 
 
 def doctor(as_json: bool, for_bug_report: bool) -> None:
-    with core() as app:
+    with core(needs_settings=False) as app:
         app.library.rescan()
         count_running_models(app)
         if for_bug_report:

@@ -45,7 +45,10 @@ def serve(
         app.selection.context_for_all = context
         path = model and model.path
         pinned = path if keep_warm else None
-        app.settings.override(chosen=path, pinned=pinned, also_pinned=(), serve=True, **overrides)
+        address = {"host": app.settings.now.host, "port": app.settings.now.port}  # for this run
+        app.settings.override(
+            chosen=path, pinned=pinned, also_pinned=(), serve=True, **(address | overrides)
+        )
         app.telemetry.recorded.connect(lambda _, record: note(_describe(record)))
         app.telemetry.transitioned.connect(
             lambda t: note(f"{t.kind.capitalize()}ed {t.model}: {t.reason}.")
@@ -62,7 +65,8 @@ def serve(
             said: set[str] = set()
             while not stop.wait(0.5):  # in steps, or Ctrl+C would not get through on Windows
                 statuses = app.residents.snapshot.models.values()
-                failures = {status.failure.message for status in statuses if status.failure}
+                errors = (app.settings.fault, *(status.failure for status in statuses))
+                failures = {error.message for error in errors if error}
                 for message in failures - said:
                     note(message)
                 said = failures

@@ -30,6 +30,7 @@ _STATUS = {
     "ollama-only": 422,
     "queue-full": 429,
     "cancelled": 503,
+    "settings": 503,
 }
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _OPENAI_TYPES | {404: "not_found_error", 413: "request_too_large"}

@@ -1,18 +1,19 @@
 """Keeps web pages and other machines out, unless the settings let them in."""
 
+import asyncio
 import hmac
 import ipaddress
 import re
-from collections.abc import Callable
 from urllib.parse import quote, urlsplit
 
+from msgspec.structs import replace
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from launcher.common.errors import PreheatError
 from launcher.server.wire import error_response
-from launcher.storage.settings import Settings
+from launcher.storage.settings import Settings, SettingsFile
 
 # Desktop apps send these. A web page cannot.
 _APP_SCHEMES = ("app", "tauri", "vscode-webview", "vscode-file")
@@ -84,12 +85,20 @@ def _check_key(headers: Headers, settings: Settings) -> None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Callable[[], Settings]) -> None:
+    def __init__(self, app: ASGIApp, settings: SettingsFile) -> None:
         self._app = app
         self._settings = settings
+        self._host = settings.now.host
+
+    async def _current_settings(self) -> Settings:
+        """A listener that is open to the network needs a key, whatever host is set later."""
+        if self._settings.is_stale:
+            await asyncio.to_thread(self._settings.reload)
+        now = self._settings.now
+        return now if is_loopback(self._host) else replace(now, host=self._host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, settings = Headers(scope=scope), self._settings()
+        headers, settings = Headers(scope=scope), await self._current_settings()
         extra: dict[str, str] = {}
 
         async def send_with_headers(message: Message) -> None:
@@ -112,6 +121,7 @@ class Guard:
                 respond = Response(status_code=204)
             elif scope["path"] != "/health":
                 _check_key(headers, settings)
+                self._settings.require_readable()
         except PreheatError as error:
             respond = error_response(error, scope["path"])
         await respond(scope, receive, send_with_headers)

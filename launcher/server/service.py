@@ -40,7 +40,7 @@ class Server:
         from launcher.server.control.orders import Orders
 
         app = self._app
-        orders = Orders(app.library, app.selection, app.residents, app.aside)
+        orders = Orders(app.settings, app.library, app.selection, app.residents, app.aside)
         with self._lock:
             try:
                 if not self._closed:
@@ -52,6 +52,7 @@ class Server:
         """Opens, moves or closes the endpoint. Raises if it cannot listen."""
         with self._lock:
             self._close_endpoint()
+            self._app.settings.require_readable()
             if self._app.settings.now.serve and not self._closed:
                 from launcher.server.endpoint import Endpoint
 

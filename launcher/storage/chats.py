@@ -1,8 +1,10 @@
 """The chats of the window, one file each, which only their owner can open."""
 
+import json
 import re
 import secrets
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +16,6 @@ from launcher.common.files import write_atomically
 
 FORMAT_VERSION = 1
 _TITLE_LENGTH = 80
-_LONGEST_HEAD = 4096
 _NAME = re.compile(r"\.?[0-9a-f]{16}\.jsonl(\.\w+\.tmp)?")
 
 
@@ -43,6 +44,25 @@ def title_of(turns: list[Turn]) -> str:
     return words[:_TITLE_LENGTH] or "An image"
 
 
+def _lines(path: Path) -> Generator[tuple[int, str], None, None]:
+    """Yields the numbered lines that are not blank, however an editor has saved them."""
+    with path.open("rb") as stream:
+        encoding = json.detect_encoding(stream.read(4))
+    with path.open(encoding=encoding) as text:
+        for number, line in enumerate(text, 1):
+            if line.strip():
+                yield number, line
+
+
+def _turn(path: Path, number: int, line: str) -> Turn:
+    try:
+        return msgspec.json.decode(line, type=Turn)
+    except msgspec.DecodeError as error:
+        raise PreheatError(
+            f"Line {number} of {path} is damaged. Correct it, or delete that chat."
+        ) from error
+
+
 class ChatFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -54,8 +74,9 @@ class ChatFiles:
         """The latest first. A damaged file is left out, and left alone."""
         found = []
         for path in self._folder.glob("*.jsonl"):
-            with suppress(OSError, ValueError, msgspec.DecodeError), path.open("rb") as stream:
-                head = msgspec.json.decode(stream.readline(_LONGEST_HEAD), type=Head)
+            with suppress(OSError, ValueError, msgspec.DecodeError), closing(_lines(path)) as lines:
+                _, first = next(lines, (0, ""))
+                head = msgspec.json.decode(first, type=Head)
                 found += [head] if head.id == path.stem else []
         return sorted(found, key=lambda head: -head.at)
 
@@ -64,15 +85,14 @@ class ChatFiles:
         if head.version > FORMAT_VERSION:
             raise PreheatError("This chat is from a newer Preheat. Update Preheat to open it.")
         try:
-            return [
-                msgspec.json.decode(one, type=Turn) for one in path.read_bytes().splitlines()[1:]
-            ]
+            lines = list(_lines(path))
         except OSError as error:
             raise PreheatError(
                 f"Cannot read {path}: {os_reason(error)}. Check its drive."
             ) from error
-        except (ValueError, msgspec.DecodeError) as error:
-            raise PreheatError(f"{path} is damaged. Delete that chat.") from error
+        except UnicodeError as error:
+            raise PreheatError(f"{path} is not UTF-8. Save it as UTF-8.") from error
+        return [_turn(path, number, line) for number, line in lines[1:]]
 
     def save(self, head: Head, turns: list[Turn]) -> None:
         data = b"".join(msgspec.json.encode(line) + b"\n" for line in (head, *turns))

@@ -13,8 +13,9 @@ from typing import Any
 
 import msgspec
 
-from launcher.common.errors import PreheatError, write_error
+from launcher.common.errors import PreheatError, os_reason, write_error
 from launcher.common.files import write_atomically
+from launcher.storage.json_file import JsonFile
 
 SUFFIX = ".prompt"
 _DRAFT = ".tmp"
@@ -43,8 +44,8 @@ class Conversations:
 
     def rules(self) -> Rules:
         """Without readable rules nothing is saved."""
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self._rules_file.read_bytes(), type=Rules)
+        with suppress(PreheatError):
+            return JsonFile.of(self._rules_file, Rules).read() or Rules()
         return Rules()
 
     def size(self) -> int:
@@ -68,6 +69,29 @@ class Conversations:
 
     def clear(self) -> None:
         self._change(Rules(self.rules().limit, secrets.token_hex(8)))
+
+    def suspend(self) -> None:
+        """Stops all saving until the next `set_limit`, and deletes nothing."""
+        try:
+            with self._locked():
+                self._write(Rules(0, self.rules().epoch))
+        except OSError as error:
+            raise write_error(self.folder, error) from error
+
+    def delete_all_but(self, prefixes: tuple[str, ...]) -> None:
+        """Deletes every file whose name starts with none of the prefixes."""
+        if not self._files():
+            return
+        try:
+            with self._locked():
+                for path in self._files():
+                    if not path.name.startswith(prefixes):
+                        path.unlink(missing_ok=True)
+        except OSError as error:
+            raise PreheatError(
+                f"Cannot delete the saved prompts in {self.folder}: {os_reason(error)}. "
+                "Delete them yourself."
+            ) from error
 
     def tidy(self) -> None:
         """Removes the drafts of workers that were killed, and whatever is over the limit."""
@@ -118,14 +142,17 @@ class Conversations:
         with FileLock(self.folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
             yield
 
+    def _write(self, rules: Rules) -> None:
+        try:
+            write_atomically(self._rules_file, msgspec.json.encode(rules), private=True)
+        except PreheatError:  # the disk may be full, and no rules are the strictest
+            self._rules_file.unlink(missing_ok=True)
+
     def _change(self, rules: Rules) -> None:
         earlier = self.rules()
         try:
             with self._locked():
-                try:
-                    write_atomically(self._rules_file, msgspec.json.encode(rules), private=True)
-                except PreheatError:  # the disk may be full, and no rules are the strictest
-                    self._rules_file.unlink(missing_ok=True)
+                self._write(rules)
                 room = rules.limit if rules.epoch == earlier.epoch else 0
                 self._make_room(room, drafts_too=True)
                 left = [path for path in self._files() if not room and path.suffix != _DRAFT]

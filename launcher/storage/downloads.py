@@ -1,7 +1,7 @@
 """The unfinished downloads, as one JSON file. A change touches only its own entry, because
 several Preheats may be downloading."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from launcher.common.errors import PreheatError
 from launcher.common.files import locked, write_atomically
 from launcher.models.hub.offer import STARTER_FILE, STARTER_REPOSITORY, Offer
+from launcher.storage.json_file import JsonFile
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -31,17 +32,26 @@ class Stored(msgspec.Struct):
 class DownloadFile:
     """If it cannot be read or written, the partial files are still there."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
+        self._file = JsonFile.of(path, Stored)
+        self._notify = notify
 
     def read(self) -> Stored:
-        with suppress(OSError, ValueError, msgspec.DecodeError):
-            return msgspec.json.decode(self._path.read_bytes(), type=Stored)
-        return Stored()
+        try:
+            return self._file.read() or Stored()
+        except PreheatError as error:
+            self._failed(error)
+            return Stored()
 
     def note(self, order: Order, *, unfinished: bool, rate: float | None = None) -> None:
-        with suppress(PreheatError), locked(self._path):
-            stored = self.read()
-            others = tuple(other for other in stored.unfinished if other.path != order.path)
-            stored = Stored(1, (*others, order) if unfinished else others, rate or stored.rate)
-            write_atomically(self._path, msgspec.json.encode(stored), private=True)
+        try:
+            with locked(self._file.path):
+                stored = self._file.read() or Stored()
+                others = tuple(other for other in stored.unfinished if other.path != order.path)
+                stored = Stored(1, (*others, order) if unfinished else others, rate or stored.rate)
+                write_atomically(self._file.path, msgspec.json.encode(stored), private=True)
+        except PreheatError as error:
+            self._failed(error)
+
+    def _failed(self, error: PreheatError) -> None:
+        self._notify(f"{error.message} Until then, the list of downloads is not kept.")

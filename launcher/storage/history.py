@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from launcher.common.errors import PreheatError
 from launcher.common.files import set_aside
 from launcher.forecast.latency import RequestRecord, Transition
 from launcher.forecast.samples import LoadSample, ReadSample, Trial
@@ -78,7 +79,7 @@ def _decoded(kind: type[R], stored: Iterable[Any]) -> Iterator[tuple[int, R]]:
 
 
 class History:
-    """Never raises: a row that cannot be written waits in memory and goes in with the next."""
+    """A row that cannot be written waits in memory and goes in with the next."""
 
     def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
         self._path = path
@@ -132,6 +133,17 @@ class History:
         return [
             (number, row) for number, (of, row) in enumerate(rows, first) if model in (None, of)
         ]
+
+    def flush(self) -> None:
+        """Raises if rows are still waiting after another try."""
+        with self._lock:
+            self._attempt(self._flush)
+            if self._unsaved:
+                raise PreheatError(
+                    f"The measurements could not be saved in {self._path}. "
+                    "Check that its disk has room and that you may write to it.",
+                    "write-failed",
+                )
 
     def close(self) -> None:
         with self._lock:

@@ -17,6 +17,7 @@ from launcher.common.cache import digest
 from launcher.common.errors import PreheatError, os_reason, write_error
 from launcher.common.files import locked, write_atomically
 from launcher.common.units import MIB, size_text
+from launcher.storage.json_file import JsonFile
 
 SPARE_BYTES = 64 * MIB
 _BLOCK = 8 * MIB
@@ -95,11 +96,13 @@ class Moves:
     def __init__(self, journal: Path, evict: Callable[[Sequence[str]], object]) -> None:
         """`evict` drops files from the page cache, so that a check reads the drive."""
         self._path = journal
+        self._file = JsonFile.of(journal, Journal)
         self._evict = evict
 
     def journal(self) -> Journal:
-        with suppress(OSError, ValueError, msgspec.DecodeError):
-            return msgspec.json.decode(self._path.read_bytes(), type=Journal)
+        """A journal that cannot be read leaves every file where it is, and stops later moves."""
+        with suppress(PreheatError):
+            return self._file.read() or Journal()
         return Journal()
 
     def settle(self) -> Journal:
@@ -119,7 +122,7 @@ class Moves:
         """`ready` is called once the copies are checked, and before the originals go."""
         with locked(self._path, 1):
             try:
-                self._conclude(self.journal())
+                self._conclude(self._file.read() or Journal())
                 if left := self.journal().superseded:
                     raise PreheatError(f"{min(left)} is left from an earlier move. Delete it.")
                 journal = Journal(

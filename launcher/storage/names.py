@@ -3,40 +3,45 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from launcher.common.errors import PreheatError, os_reason
-from launcher.common.files import locked, set_aside, write_atomically
+from launcher.common.errors import PreheatError
+from launcher.common.files import locked, write_atomically
 from launcher.models.naming import Entry
+from launcher.storage.json_file import JsonFile, require_version
 
 FORMAT_VERSION = 1
 Entries = list[Entry] | None  # None until the first name is given
 
 
-class _Version(msgspec.Struct):
+class _Stored(msgspec.Struct):
     version: int
-
-
-class _Stored(_Version):
     models: list[Entry]
 
 
 class NameFile:
-    """Names that cannot be written hold until Preheat quits."""
+    """Names that a scan gives, but that cannot be written, hold until Preheat quits."""
 
     def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
         self.path = path
+        self._file = JsonFile(path, self._convert)
         self._notify = notify
-        self._seen = b""
+        self._seen: Entries = None
         self.entries: Entries = None
         with suppress(PreheatError):
             self._read()
 
-    def change(self, change: Callable[[Entries], list[Entry]]) -> None:
-        """`change` may be called twice. It gets the entries as the file has them."""
-        with suppress(PreheatError):
+    def change(self, change: Callable[[Entries], list[Entry]], *, must_last: bool = False) -> None:
+        """`change` may be called twice. It gets the entries as the file has them.
+
+        A change that `must_last` raises if it cannot be written, and is then not made.
+        """
+        try:
             self._read()
+        except PreheatError as error:
+            self._failed(error, must_last)
         changed = change(before := self.entries)
         if changed == (before or []):
             return
@@ -44,24 +49,22 @@ class NameFile:
             with locked(self.path):
                 self._read()
                 changed = changed if self.entries is before else change(self.entries)
-                data = msgspec.json.encode(_Stored(FORMAT_VERSION, changed))
-                write_atomically(self.path, data)
-                self._seen = data
+                write_atomically(self.path, msgspec.json.encode(_Stored(FORMAT_VERSION, changed)))
+                self._seen = changed
         except PreheatError as error:
-            self._notify(f"{error.message} Until then, new names last only for this run.")
+            self._failed(error, must_last)
         self.entries = changed
 
+    def _failed(self, error: PreheatError, must_last: bool) -> None:
+        if must_last:
+            raise error
+        self._notify(f"{error.message} Until then, new names last only for this run.")
+
     def _read(self) -> None:
-        try:
-            if (data := self.path.read_bytes()) == self._seen:
-                return
-            if msgspec.json.decode(data, type=_Version).version > FORMAT_VERSION:
-                raise PreheatError(f"{self.path} is from a newer Preheat. Update Preheat.")
-            self._seen, self.entries = data, msgspec.json.decode(data, type=_Stored).models
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except OSError as error:
-            raise PreheatError(f"Cannot read {self.path}: {os_reason(error)}.") from error
-        except (msgspec.DecodeError, ValueError):
-            with suppress(OSError):
-                self._notify(f"The list of names is damaged. It is kept as {set_aside(self.path)}.")
+        stored = self._file.read()
+        if stored is not None and stored != self._seen:
+            self._seen = self.entries = stored
+
+    def _convert(self, stored: Any) -> list[Entry]:
+        require_version(self.path, stored, FORMAT_VERSION)
+        return msgspec.convert(stored, _Stored, strict=False).models

@@ -2,29 +2,34 @@
 
 import json
 import math
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from launcher.chat.requests import CheckedSampling
-from launcher.common.errors import PreheatError, os_reason
-from launcher.common.files import locked, set_aside, write_atomically
+from launcher.common.errors import PreheatError
+from launcher.common.files import locked, write_atomically
 from launcher.common.parsing import stored_duration
 from launcher.common.signal import Signal
 from launcher.common.units import GIB
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.tuning import Tuning
+from launcher.storage.json_file import BadKeyError, JsonFile, require_version
 
 FORMAT_VERSION = 1
 DEFAULT_PORT = 11435
 MOST_LOADED_MODELS = 16
 _SETS = ("folders", "step_aside_for", "allowed_origins", "allowed_hosts")
+_MISSPELT = 0.9  # how much alike an unknown key and a known one must be
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -101,63 +106,143 @@ def _as_settings(stored: dict[str, Any]) -> Settings:
     return msgspec.convert(stored, Settings, strict=False)  # so "8080" is a port too
 
 
-def _is_valid(key: str, value: Any) -> bool:
+def _check(key: str, value: Any) -> None:
+    """An unknown key may be a later Preheat's, unless it is nearly the name of a setting."""
+    known = Settings.__struct_fields__
+    if key not in known and (meant := get_close_matches(key.lower(), known, 1, _MISSPELT)):
+        raise BadKeyError(key, f"should be spelt “{meant[0]}”")
     try:
         _as_settings({key: value})
-    except (msgspec.ValidationError, PreheatError, UnicodeError):
-        return False
-    return True
+    except (msgspec.ValidationError, PreheatError, UnicodeError) as error:
+        cause = str(error).partition(" - at `$")[0].rstrip(".")
+        raise BadKeyError(key, f"has a value that cannot be used ({cause})") from error
 
 
-def _valid_part(stored: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """A table loses only its bad entries."""
-    valid, faults = {}, []
-    for key, value in stored.items():
-        if _is_valid(key, value):
-            valid[key] = value
-            continue
-        faults.append(f"“{key}” has a value that cannot be used")
-        if isinstance(value, dict) and _is_valid(key, {}):
-            valid[key] = {
-                name: entry for name, entry in value.items() if _is_valid(key, {name: entry})
-            }
-    return valid, faults
+def _storable(key: str, value: Any) -> Any:
+    """Returns the value as the file will hold it. One that could not be read back is refused."""
+    stored = json.loads(json.dumps(value, default=msgspec.to_builtins))
+    try:
+        _check(key, stored)
+    except BadKeyError as error:
+        raise PreheatError(f"The setting {error}. Choose another.") from error
+    return stored
+
+
+class _Change(NamedTuple):
+    key: str
+    old: Any
+    new: Any
+
+    def applied_to(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Tables and sets change entry by entry, so that other programs' entries stay."""
+        key, old, new = self
+        if isinstance(new, dict):
+            theirs = {k: v for k, v in stored.get(key, {}).items() if k in new or k not in old}
+            new = theirs | {k: v for k, v in new.items() if old.get(k) != v}
+        elif key in _SETS:
+            staying = [one for one in stored.get(key, ()) if one in new or one not in old]
+            new = list(dict.fromkeys((*staying, *(one for one in new if one not in old))))
+        return stored | {key: new}
+
+
+def _with_changes(stored: dict[str, Any], changes: list[_Change]) -> dict[str, Any]:
+    for change in changes:
+        stored = change.applied_to(stored)
+    return stored
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
 
 
 class SettingsFile:
-    """A change touches only its own keys, so other programs' changes and unknown keys stay."""
+    """A change touches only its own keys, so other programs' changes and unknown keys stay.
+
+    While the file cannot be read, `fault` says why, and `now` holds the last settings that could
+    be read, or else the defaults. Those may lack a protection that the file asks for, so whatever
+    serves a request or stores the user's words calls `require_readable` or looks at `fault`.
+    """
 
     def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
+        """`notify` is told of each change that could not be saved."""
         self._path = path
+        self._file = JsonFile(path, self._checked, "settings")
         self._notify = notify
         self._lock = threading.RLock()
+        self._disk_lock = threading.Lock()  # taken before `_lock`, and held while the disk works
         self._writer: ThreadPoolExecutor | None = None
         self._overridden: set[str] = set()
+        self._unsaved: list[_Change] = []
+        self._stored: dict[str, Any] = {}
+        self._stamp: tuple[int, ...] | None = None
+        self.now = Settings()
+        self.fault: PreheatError | None = None
         self.changed: Signal[[Settings, Settings]] = Signal()
-        try:
-            stored = self._read()
-        except PreheatError as error:
-            stored = {}
-            notify(error.message)
-        self.now = _as_settings(stored)
+        self.reloaded: Signal[[Settings, Settings]] = Signal()  # the file brought new values
+        self.fault_changed: Signal[[]] = Signal()
+        self.reload()
 
-    def update(self, *, save: bool = True, **changes: Any) -> None:
-        """A change that is not saved, or cannot be, holds until Preheat quits."""
+    def require_readable(self) -> None:
+        if fault := self.fault:
+            raise PreheatError(fault.message, fault.code)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether `reload` may find something new. This does not open the file."""
+        return self.fault is not None or _stamp(self._path) != self._stamp
+
+    def reload(self) -> None:
+        """Takes up the file as it is now. Overrides and unsaved changes stay.
+
+        A file that has gone changes nothing, because editors remove it for a moment as they save.
+        """
+        with self._disk_lock:
+            stamp, earlier, fault = _stamp(self._path), self.fault, None
+            try:
+                self._read()
+            except PreheatError as error:
+                fault = PreheatError(f"{error.message} Until then nothing is served.", error.code)
+            with self._lock:
+                before = self.now
+                found = _as_settings(_with_changes(self._stored, self._unsaved))
+                overrides = {key: getattr(before, key) for key in self._overridden}
+                self.now = after = replace(found, **overrides)
+                self.fault, self._stamp = fault, stamp
+        if after != before:
+            self.reloaded.emit(before, after)
+            self.changed.emit(before, after)
+        if str(fault) != str(earlier):
+            self.fault_changed.emit()
+        if earlier and not fault:
+            self._try_to_save()
+
+    def update(self, **changes: Any) -> None:
+        """A change holds at once. If it cannot be saved, it is tried again with the next."""
         with self._lock:
             before = self.now
-            self.now = replace(before, **changes)
-            if self.now == before:
+            after = replace(before, **changes)
+            if after == before:
                 return
-            lasting = {k: v for k, v in changes.items() if save and k not in self._overridden}
-            if lasting and self._writer:
-                self._writer.submit(self._try_to_save, before, lasting)
-            elif lasting:
-                self._try_to_save(before, lasting)
-        self.changed.emit(before, self.now)
+            lasting = [
+                _Change(key, _storable(key, getattr(before, key)), _storable(key, value))
+                for key, value in changes.items()
+                if key not in self._overridden and value != getattr(before, key)
+            ]
+            self.now, writer = after, self._writer
+            self._unsaved += lasting
+            if lasting and writer:
+                writer.submit(self._try_to_save)
+        if lasting and not writer:
+            self._try_to_save()
+        self.changed.emit(before, after)
 
     def override(self, **changes: Any) -> None:
         """For this run: neither these values nor later changes to them are saved."""
-        self._overridden |= changes.keys()
+        with self._lock:
+            self._overridden |= changes.keys()
         self.update(**changes)
 
     def save_in_background(self) -> None:
@@ -165,84 +250,41 @@ class SettingsFile:
         self._writer = self._writer or ThreadPoolExecutor(1, "settings")
 
     def flush(self) -> None:
-        """Returns when every change so far is on the disk."""
-        with self._lock:
-            saved = self._writer.submit(lambda: None) if self._writer else None
-        if saved:
-            saved.result()
+        """Returns when every change so far is on the disk, and raises if one cannot be."""
+        with self._disk_lock:
+            if not (changes := list(self._unsaved)):
+                return
+            with locked(self._path, 2):
+                self._read()
+                stored = _with_changes({"version": FORMAT_VERSION, **self._stored}, changes)
+                text = json.dumps(stored, indent=2, default=msgspec.to_builtins)
+                write_atomically(self._path, text.encode() + b"\n", private=True)  # for the API key
+            with self._lock:
+                self._stored = stored
+                del self._unsaved[: len(changes)]
 
     def close(self) -> None:
         with self._lock:
             writer, self._writer = self._writer, None
-            if writer:
-                writer.shutdown()
+        if writer:
+            writer.shutdown()
+        with suppress(PreheatError):  # it was reported when the change was made
+            self.flush()
 
-    def _try_to_save(self, before: Settings, changes: dict[str, Any]) -> None:
+    def _try_to_save(self) -> None:
         try:
-            self._save(before, changes)
+            self.flush()
         except PreheatError as error:
-            self._notify(error.message)
+            self._notify(f"The change to the settings is not saved. {error.message}")
 
-    def _save(self, before: Settings, changes: dict[str, Any]) -> None:
-        with locked(self._path, 2):
-            stored = self._read()
-            for key, value in changes.items():
-                old = getattr(before, key)
-                if isinstance(value, dict):  # likewise entry by entry
-                    theirs = {
-                        k: v for k, v in stored.get(key, {}).items() if k in value or k not in old
-                    }
-                    stored[key] = theirs | {k: v for k, v in value.items() if old.get(k) != v}
-                elif key in _SETS:
-                    staying = [one for one in stored.get(key, ()) if one in value or one not in old]
-                    added = [one for one in value if one not in old]
-                    stored[key] = list(dict.fromkeys((*staying, *added)))
-                else:
-                    stored[key] = value
-            self._write(stored)
+    def _read(self) -> None:
+        if (stored := self._file.read()) is not None:
+            self._stored = stored
 
-    def _write(self, stored: dict[str, Any]) -> None:
-        text = json.dumps(
-            {"version": FORMAT_VERSION, **stored}, indent=2, default=msgspec.to_builtins
-        )
-        write_atomically(self._path, text.encode() + b"\n", private=True)  # it may hold an API key
-
-    def _read(self) -> dict[str, Any]:
-        try:
-            stored = json.loads(
-                self._path.read_bytes()
-            )  # takes UTF-8 and UTF-16, with or without BOM
-            if not isinstance(stored, dict):
-                raise ValueError("it is not a JSON object")
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except OSError as error:
-            raise PreheatError(
-                f"Cannot read {self._path}: {os_reason(error)}. "
-                "Changes last only until Preheat quits."
-            ) from error
-        except (ValueError, RecursionError) as error:
-            self._set_aside(str(error), {})
-            return {}
-        version = stored.get("version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise PreheatError(
-                f"{self._path} is from a newer Preheat, and is left as it is. "
-                "Update Preheat to use it."
-            )
-        valid, faults = _valid_part(stored)
-        if faults:
-            self._set_aside(", ".join(faults), valid)
-        return valid
-
-    def _set_aside(self, fault: str, valid: dict[str, Any]) -> None:
-        try:
-            kept = set_aside(self._path)
-        except OSError as error:
-            raise PreheatError(
-                f"{self._path} is damaged ({fault}) and cannot be moved. Repair or delete it."
-            ) from error
-        if valid:
-            self._write(valid)
-        rest = "The other settings are unchanged" if valid else "Preheat uses its defaults"
-        self._notify(f"The settings file is damaged ({fault}). It is kept as {kept}. {rest}.")
+    def _checked(self, stored: Any) -> dict[str, Any]:
+        if not isinstance(stored, dict):
+            raise ValueError("it is not a JSON object")
+        require_version(self._path, stored, FORMAT_VERSION)
+        for key, value in stored.items():
+            _check(key, value)
+        return stored

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,8 +42,8 @@ class Transfer:
 
 
 class Downloads:
-    def __init__(self, profile: Profile, library: Library) -> None:
-        self._file = DownloadFile(profile.data / "downloads.json")
+    def __init__(self, profile: Profile, library: Library, notify: Callable[[str], None]) -> None:
+        self._file = DownloadFile(profile.data / "downloads.json", notify)
         self._library = library
         self._latest: dict[Order, Order] = {}  # as the server last had its files
         self._runs: dict[Order, tuple[threading.Thread, threading.Event]] = {}

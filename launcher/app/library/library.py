@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -175,6 +176,8 @@ class Library:
 
     def _follow(self) -> None:
         """Compares with what this process knew: another may have seen the move first."""
+        if self._settings.fault:  # what is stored for a model is unknown, so it cannot follow yet
+            return
         moves = []
         for entry in self._names.entries or ():
             before = self._followed.get(entry.name, entry)
@@ -186,8 +189,9 @@ class Library:
         if moves:
             self.moved.emit(moves)
         if any(entry.left for entry in self._followed.values()):
-            self._settings.flush()
-            self._names.change(lambda entries: [self._settled(entry) for entry in entries or ()])
+            with suppress(PreheatError):  # the mark stays until the settings have been saved
+                self._settings.flush()
+                self._names.change(lambda entries: [self._settled(one) for one in entries or ()])
 
     def _settled(self, entry: Entry) -> Entry:
         return replace(entry, left="") if self._followed.get(entry.name) == entry else entry
@@ -204,7 +208,10 @@ class Library:
             if not (known := self.at(model.key)) or known.problem:
                 raise PreheatError(f"{model.name} is not usable in the list. Add its folder first.")
             self._names.change(
-                lambda entries: naming.with_alias(entries or (), known.name, unquote(alias), listed)
+                lambda entries: naming.with_alias(
+                    entries or (), known.name, unquote(alias), listed
+                ),
+                must_last=True,
             )
         self.rescan()
 
@@ -213,7 +220,9 @@ class Library:
             has = f"It has {', '.join(model.aliases)}" if model.aliases else "It has none"
             raise PreheatError(f"“{alias}” is not an alias of {model.name}. {has}.")
         with self._lock:
-            self._names.change(lambda entries: naming.without_alias(entries or (), unquote(alias)))
+            self._names.change(
+                lambda entries: naming.without_alias(entries or (), unquote(alias)), must_last=True
+            )
         self.rescan()
 
     def add_folder(self, text: str) -> Path:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from launcher.app.conversations import SavedConversations
 from launcher.app.library.library import Library
 from launcher.app.planning.forecaster import Forecaster
 from launcher.app.residents import Residents
@@ -97,6 +98,7 @@ class Shelf:
         residents: Residents,
         forecaster: Forecaster,
         hardware: Hardware,
+        conversations: SavedConversations,
     ) -> None:
         self._settings = settings
         self._library = library
@@ -105,6 +107,7 @@ class Shelf:
         self._residents = residents
         self._forecaster = forecaster
         self._hardware = hardware
+        self._conversations = conversations
 
     def by_drive(self) -> list[Holdings]:
         """Largest first. A file counts once, however many models share it."""
@@ -136,7 +139,7 @@ class Shelf:
         return {path: _size(path) for path in present if not self._is_shared(path, model)}
 
     def delete(self, model: Model, trash: Callable[[str], bool]) -> None:
-        """Its name and settings stay, in case it is restored."""
+        """Its saved prompts go too. Its name and settings stay, in case it is restored."""
         files = self.own_files(model)
         self._residents.unload(model, "you deleted it")
         self._residents.await_unloads()
@@ -150,6 +153,17 @@ class Shelf:
                 self._library.remove_folder(path)
         finally:
             self._library.rescan()
+        self._delete_prompts(model)
+
+    def _delete_prompts(self, model: Model) -> None:
+        """Keeps only the prompts of other models.
+
+        Those of a file that has since been moved or replaced, and those that 0.2.0 saved, do not
+        say whose they are. Nothing can use them, and they may be this model's.
+        """
+        loaded = (resident.target.model for resident in self._residents.snapshot.residents)
+        identities = {other.identity for other in (*self._library.listing.models, *loaded)}
+        self._conversations.keep_only(identities - {model.identity})
 
     def _places(self) -> Iterator[Path]:
         """The folders that Preheat looks in come before new ones."""

@@ -130,6 +130,7 @@ class Calibrator:
                 self._measure_drives([*self._library.rescan().models, *generated], report)
         except OSError as error:
             raise write_error(self._cache, error) from error
+        self._learning.flush()
         return len(self._learning.calibration.loads)
 
     def _measure_drives(self, models: list[Model], report: Callable[[str], None]) -> None:

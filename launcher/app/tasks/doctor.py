@@ -1,9 +1,7 @@
 """The hardware, the engine, and what is wrong with either."""
 
-import getpass
 import json
 import platform
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 import launcher
 from launcher.app.library.library import Library
-from launcher.app.notices import Notices
 from launcher.app.planning.dry_runs import DryRunner
 from launcher.app.planning.forecaster import Forecaster
+from launcher.app.tasks.bug_report import public_log, public_settings
 from launcher.app.tasks.engines import Engines
 from launcher.app.telemetry.learning import Learning
 from launcher.common.errors import PreheatError
@@ -29,8 +28,6 @@ from launcher.hardware.probe import Hardware
 from launcher.hardware.types import DRIVE_CLASSES, Gpu, Ram
 from launcher.models.layout import EngineDevice
 from launcher.storage.settings import SettingsFile
-
-_LOG_LINES = 150
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -145,12 +142,32 @@ def _gpu_findings(gpu: Gpu) -> Iterator[Finding]:
         yield Finding("thermal", f"The {gpu.name} is throttling. Improve its cooling.")
 
 
+def _without_names(report: Report) -> Report:
+    """Leaves out mount points, programs, RPC hosts, and messages, which may quote any of those."""
+    devices = tuple(
+        replace(device, description="RPC host") if device.kind == "remote" else device
+        for device in report.engine.devices
+    )
+    local = {CPU, *(d.description for d in report.engine.devices if d.kind != "remote")}
+    local |= {gpu.name for gpu in report.gpus}
+    return replace(
+        report,
+        gpus=tuple(replace(gpu, holders=None) for gpu in report.gpus),
+        drives=tuple(replace(d, mount=f"drive {n}") for n, d in enumerate(report.drives, 1)),
+        engine=replace(report.engine, devices=devices),
+        problems=tuple(replace(problem, message="") for problem in report.problems),
+        checks=tuple(
+            check if check.device in local else replace(check, device="another device")
+            for check in report.checks
+        ),
+    )
+
+
 @dataclass
 class Doctor:
     _log: Path
     _settings: SettingsFile
     _hardware: Hardware
-    _notices: Notices
     _library: Library
     _learning: Learning
     _dry_runs: DryRunner
@@ -172,6 +189,8 @@ class Doctor:
     def examine(self, *, fresh: bool = True) -> Report:
         """`fresh` starts the engine even if its last answer is remembered."""
         engines, problems = self._engines, []
+        if fault := self._settings.fault:
+            problems.append(Finding(fault.code, fault.message))
         engine = EngineReport(engines.in_use)
         try:
             found = self._dry_runs.devices(refresh=fresh)
@@ -214,28 +233,14 @@ class Doctor:
             if name in checks
         }
 
-    def _anonymous(self, text: str) -> str:
-        home = str(Path.home())
-        for form in (json.dumps(home, ensure_ascii=False)[1:-1], home) if len(home) > 1 else ():
-            text = text.replace(form, "~")
-        text = re.sub(r"(?i)([/\\](?:home|users|media)[/\\]+)[^/\\\n\"]+", r"\1<user>", text)
-        text = re.sub(r"hf_\w{8,}", "<token>", text)
-        if key := self._settings.now.api_key:
-            text = text.replace(key, "<key>")
-        with suppress(OSError, KeyError, ImportError):
-            text = re.sub(
-                rf"(?i)(?<![a-z0-9]){re.escape(getpass.getuser())}(?![a-z0-9])", "<user>", text
-            )
-        return text
-
     def diagnostics(self) -> str:
-        """For a bug tracker: no prompts, tokens or user names."""
-        settings = msgspec.structs.replace(
-            self._settings.now, api_key=self._settings.now.api_key and "<key>"
-        )
+        """Returns a report for a bug tracker, which holds none of the user's words or names."""
         log = ""
         with suppress(OSError):
-            log = "\n".join(self._log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES:])
-        parts = {"report": self.examine(), "settings": settings, "notices": self._notices.all}
+            log = public_log(self._log.read_text("utf-8", "replace"))
+        parts = {
+            "report": _without_names(self.examine()),
+            "settings": None if self._settings.fault else public_settings(self._settings.now),
+        }
         facts = json.dumps(msgspec.to_builtins(parts), indent=1, ensure_ascii=False)
-        return self._anonymous(f"```\n{facts}\n\n{log}\n```\n")
+        return f"```\n{facts}\n\n{log}\n```\n"

@@ -125,6 +125,7 @@ class Engines:
                 if error.code in _PASSING or name == names[-1]:
                     raise self._refusal(" ".join(faults), error) from error
             else:
+                self.use(name)
                 break
         return faults
 
@@ -134,6 +135,7 @@ class Engines:
                 f"The engine “{name}” is not installed. “preheat engine list” shows those that are."
             )
         self._settings.update(engine=None if name == BUNDLED else name)
+        self._settings.flush()
 
     def install(self, name: str, report: Report, stop: threading.Event | None = None) -> None:
         """Switches to the build only if it passes a self-test."""
@@ -147,6 +149,7 @@ class Engines:
             raise self._refusal(
                 f"The {name} engine was not installed. {error.message}", error
             ) from error
+        self.use(name)
 
     def _refusal(self, faults: str, last: PreheatError) -> PreheatError:
         return PreheatError(f"{faults} Preheat still uses the {self.in_use} engine.", last.code)
@@ -169,7 +172,6 @@ class Engines:
                 raise write_error(work, error) from error
             finally:
                 _clear(work)
-        self.use(name)
 
     def _fetch(
         self, name: str, work: Path, unpacked: Path, report: Report, stop: threading.Event

@@ -1,6 +1,7 @@
 """What this machine's history says about its speeds. Every load and reply refines it."""
 
 import threading
+from collections.abc import Callable
 
 from launcher import ENGINE_VERSION
 from launcher.common.cache import DiskCache
@@ -25,10 +26,16 @@ _TELLING_SHARE = 0.8  # a read that was partly cached says little about the driv
 
 
 class Learning:
-    def __init__(self, history: History, profile: Profile, settings: SettingsFile) -> None:
+    def __init__(
+        self,
+        history: History,
+        profile: Profile,
+        settings: SettingsFile,
+        notify: Callable[[str], None],
+    ) -> None:
         self._profile = profile
         self._settings = settings
-        self._checks = CheckFile(profile.checks)
+        self._checks = CheckFile(profile.checks, notify)
         self._compiled = DiskCache(profile.cache / "kernels", bool)
         self._history = history
         self._lock = threading.Lock()
@@ -104,6 +111,10 @@ class Learning:
         if resident.read_seconds and uncached >= _TELLING_SHARE * (model.size_bytes or 0):
             self._history.add(ReadSample(plan.drive.mount, uncached, resident.read_seconds))
         self._refresh()
+
+    def flush(self) -> None:
+        """Raises if what was learned cannot be saved."""
+        self._history.flush()
 
     def _refresh(self) -> None:
         self._calibration = self._calibrate()

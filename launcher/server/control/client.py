@@ -9,6 +9,7 @@ import msgspec
 
 from launcher.common.errors import PreheatError
 from launcher.server.control.protocol import Address, Answer, Order, addresses_folder
+from launcher.storage.json_file import JsonFile
 from launcher.storage.profile import Profile
 
 PATIENCE_SECONDS = 10.0  # without a word; while it works, a Preheat sends one every second
@@ -17,8 +18,9 @@ PATIENCE_SECONDS = 10.0  # without a word; while it works, a Preheat sends one e
 def _running(profile: Profile) -> list[tuple[Path, Address]]:
     found = []
     for path in addresses_folder(profile).glob("*.json"):
-        with suppress(OSError, msgspec.DecodeError):
-            found.append((path, msgspec.json.decode(path.read_bytes(), type=Address)))
+        with suppress(PreheatError):
+            if address := JsonFile.of(path, Address).read():
+                found.append((path, address))
     return sorted(found, key=lambda entry: entry[1].started)
 
 

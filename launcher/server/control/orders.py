@@ -7,9 +7,11 @@ from launcher.app.library.library import Library
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.app.watches.aside import AsideWatch
+from launcher.common.errors import PreheatError
 from launcher.models.model import Model
 from launcher.server.control.protocol import Order
 from launcher.server.control.report import model_report, status_report
+from launcher.storage.settings import SettingsFile
 
 CLIENT = "the command line"
 _HINT = "“preheat list” shows the names"
@@ -17,8 +19,14 @@ _HINT = "“preheat list” shows the names"
 
 class Orders:
     def __init__(
-        self, library: Library, selection: Selection, residents: Residents, aside: AsideWatch
+        self,
+        settings: SettingsFile,
+        library: Library,
+        selection: Selection,
+        residents: Residents,
+        aside: AsideWatch,
     ) -> None:
+        self._settings = settings
         self._library = library
         self._selection = selection
         self._residents = residents
@@ -34,7 +42,9 @@ class Orders:
             if order.program:
                 self._aside.hold(*order.program)
             return None
+        self._settings.reload()
         if order.verb in ("load", "keep"):
+            self._settings.require_readable()
             return self._load(self._usable(order.model or ""), keep=order.verb == "keep")
         model = None if order.model is None else self._known(order.model)
         before = [
@@ -47,7 +57,16 @@ class Orders:
         else:
             residents.unload(model, "you unloaded it from the command line")
             residents.await_unloads()
+        if any(report["keep_warm"] for report in before):
+            self._save("Keep warm is off")
         return before
+
+    def _save(self, outcome: str) -> None:
+        try:
+            self._settings.flush()
+        except PreheatError as error:
+            message = f"{outcome}, but that is not saved. {error.message}"
+            raise PreheatError(message, error.code) from error
 
     def _usable(self, text: str) -> Model:
         if not os.path.isabs(text):
@@ -69,6 +88,8 @@ class Orders:
         if keep:
             residents.keep(model)
         residents.submit(model, None, CLIENT).wait()
+        if keep:
+            self._save(f"{model.name} is kept warm")
         snapshot = residents.snapshot
         unloaded = [h for h in before if h.path != model.path and not snapshot.of(h.path).resident]
         return {

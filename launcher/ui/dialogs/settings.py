@@ -102,7 +102,7 @@ class SettingsDialog(QDialog):
 
     def _update(self, key: str, value: object) -> None:
         """A change to the saved conversations' rules deletes files before it returns."""
-        update = partial(self._app.settings.update, save=True, **{key: value})
+        update = partial(self._app.settings.update, **{key: value})
         if key in ("resume_conversations", "conversations_limit_bytes"):
             self._background.run(key, update, lambda _: self._show_saved())
         else:

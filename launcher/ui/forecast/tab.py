@@ -50,6 +50,9 @@ class ForecastTab(QWidget):
         self._background = background
         self._basis: Basis | None = None
         self._tuning = Tuning()
+        self._imagined: dict[str, Tuning] = {}  # by path: what was tried during this what-if
+        self._imagines = False  # other hardware is chosen
+        self._shows_what_if = False  # the figures on show are for other hardware
         self.estimate: Estimate | None = None
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MILLISECONDS)
         self._settle.timeout.connect(self._commit)
@@ -72,7 +75,7 @@ class ForecastTab(QWidget):
         self._points: list[Point] = []
         self._form, self.what_if = TuningForm(), WhatIfControls()
         self._form.changed.connect(self._tune)
-        self.what_if.changed.connect(self.refresh)
+        self.what_if.changed.connect(self._what_if_changed)
         self._arrange()
         for signal in (app.library.changed, app.telemetry.learned):
             background.relay(signal, self.refresh)
@@ -114,7 +117,8 @@ class ForecastTab(QWidget):
             card(self._form),
             card(
                 Label(
-                    "Forecast for other hardware. Nothing here changes how the model loads.",
+                    "Forecast for other hardware. While any is chosen, the context and the "
+                    "settings that you try are not saved.",
                     muted=True,
                     wrap=True,
                 ),
@@ -162,6 +166,14 @@ class ForecastTab(QWidget):
         if declined or before.chosen != after.chosen or before.differs_in_forecasts(after):
             self.refresh()
 
+    def _what_if_changed(self) -> None:
+        if self._settle.isActive():
+            self._tune(self._tuning)
+        self._imagines = self.what_if.value != WhatIf()
+        if not self._imagines:
+            self._imagined.clear()
+        self.refresh()
+
     def _await(self, text: str, tone: Tone = "muted") -> None:
         self._basis = self.estimate = None
         self._faster.display("")
@@ -189,8 +201,9 @@ class ForecastTab(QWidget):
                 "bad" if model else "muted",
             )
             return
-        tuning, what_if = app.tuning_of(model), self.what_if.value
-        publish = self._background.on_gui(self._receive)
+        tuning, what_if = self._imagined.get(model.path, app.tuning_of(model)), self.what_if.value
+        receive = partial(self._receive, what_if)
+        publish = self._background.on_gui(receive)
 
         def work() -> tuple[Basis, Estimate, list[Point]]:
             quick = app.forecasts.basis(model, tuning, what_if, ask=False)
@@ -199,7 +212,7 @@ class ForecastTab(QWidget):
             basis = app.forecasts.basis(model, tuning, what_if)
             return basis, app.forecasts.refine(basis, tuning), basis.curve(tuning)
 
-        self._background.run("forecast", work, self._receive)
+        self._background.run("forecast", work, receive)
         if self._basis is None or self._basis.model.key != model.key:
             self._faster.display("")
         wanted = what_if == WhatIf() and not self._mover.is_moving
@@ -214,11 +227,12 @@ class ForecastTab(QWidget):
         else:
             self._faster.display("")
 
-    def _receive(self, result: tuple[Basis, Estimate, list[Point]]) -> None:
+    def _receive(self, what_if: WhatIf, result: tuple[Basis, Estimate, list[Point]]) -> None:
         basis, estimate, points = result
         chosen = self._app.chosen
         if chosen and chosen.path == basis.model.path and not self._settle.isActive():
             self._basis, self._tuning, self._points = basis, estimate.tuning, points
+            self._shows_what_if = what_if != WhatIf()
             self._display(basis, estimate)
 
     def _slide(self, context: int) -> None:
@@ -247,10 +261,15 @@ class ForecastTab(QWidget):
             self.refresh()
 
     def _tune(self, tuning: Tuning) -> None:
+        """Saves only what was chosen for the real machine, with its figures on show."""
         self._settle.stop()
-        if self._basis:
+        if not self._basis:
+            return
+        if self._imagines:
+            self._imagined[self._basis.model.path] = tuning
+        elif not self._shows_what_if:
             self._app.tune(self._basis.model, tuning)
-            self.refresh()
+        self.refresh()
 
     def _display(self, basis: Basis, estimate: Estimate) -> None:
         self.estimate = estimate

@@ -14,6 +14,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import UNKNOWN, about_text, size_text
 from launcher.forecast.basis import Point
+from launcher.forecast.machine import WhatIf
 from launcher.models.hub.card import Card
 from launcher.models.hub.listing import Catalogue
 from launcher.models.hub.reference import Reference
@@ -286,7 +287,7 @@ class ComparisonPane(QWidget):
         elif choice:
             app, context = self._app, _CONTEXTS[self._context.currentIndex()][1]
             path = str((order := app.downloads.order(choice.offer)).path)
-            if context:
+            if context and self.what_if.value == WhatIf():
                 tuning = app.settings.now.tuning.get(path, Tuning())
                 app.selection.tune_path(path, replace(tuning, context=context))
             app.downloads.start(order)

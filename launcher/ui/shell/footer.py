@@ -59,6 +59,7 @@ class Footer(QFrame):
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
         self._timer.timeout.connect(self.refresh)
         background.relay(app.settings.changed, self._settings_changed)
+        background.relay(app.settings.fault_changed, self._resume_endpoint)
         background.relay(app.telemetry.transitioned, lambda _: self.refresh(0))
         self._show_address(None)
 
@@ -98,6 +99,10 @@ class Footer(QFrame):
         if (before.chosen, before.drive_classes) != (after.chosen, after.drive_classes):
             self.refresh()
 
+    def _resume_endpoint(self) -> None:
+        if not (self._app.settings.fault or self._server.url):
+            self.apply_endpoint()
+
     def apply_endpoint(self) -> None:
         work = self._server.follow_settings
         self._background.run("endpoint", work, self._show_address, self._show_address)
@@ -107,7 +112,7 @@ class Footer(QFrame):
         self.serve.setChecked(self._app.settings.now.serve and not error)
         self.address.setText((url or "").removeprefix("http://"))
         self.endpoint_changed.emit()
-        if error:
+        if error and error.code != "settings":  # that one has a message of its own
             self._background.failed.emit(f"The endpoint is off. {error.message}")
 
     def count_notices(self, count: int) -> None:

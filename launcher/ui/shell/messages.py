@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
-from PySide6.QtCore import QPropertyAnimation, QTimer, Signal
+from PySide6.QtCore import QPropertyAnimation, QTimer, QUrl, Signal
+from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QGraphicsOpacityEffect
 
 from launcher.app import Preheat
@@ -50,6 +51,19 @@ class Messages(Callout):
         background.relay(app.telemetry.recorded, self._answered)
         background.failed.connect(self.add)
         background.said.connect(partial(self.add, tone="good"))
+        self._settings_fault = ""
+        background.relay(app.settings.fault_changed, self.show_settings_fault)
+
+    def show_settings_fault(self) -> None:
+        """The message stays until the file is mended."""
+        self._dismiss(self._settings_fault)
+        if fault := self._app.settings.fault:
+            self._settings_fault = fault.message
+            self.add(fault.message, "bad", [("Open the file", self._open_settings_file)])
+
+    def _open_settings_file(self) -> None:
+        if not QDesktopServices.openUrl(QUrl.fromLocalFile(self._app.profile.settings)):
+            self.add("No program would open the file. Open it in a text editor.")
 
     def add(self, text: str, tone: Tone = "bad", actions: Actions = ()) -> None:
         self._unread = {

@@ -77,7 +77,7 @@ class Window(QWidget):
         self._arrange()
         self._connect()
         self._choose_pane()
-        self.messages.show_next()
+        self.messages.show_settings_fault()
 
     def _arrange(self) -> None:
         self.lists, self.tabs, self._right = QTabWidget(), QTabWidget(), QStackedWidget()
@@ -146,6 +146,12 @@ class Window(QWidget):
         }
         for keys, action in actions.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
+
+    def changeEvent(self, event: QEvent) -> None:
+        """The user may be coming back from editing the settings."""
+        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():
+            self.background.run("settings", self.app.settings.reload)
+        super().changeEvent(event)
 
     def event(self, event: QEvent) -> bool:
         with right_of_way():  # all painting in the window starts here
