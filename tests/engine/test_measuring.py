@@ -1,4 +1,3 @@
-import getpass
 import sys
 from dataclasses import replace
 
@@ -97,19 +96,48 @@ def test_a_file_is_kept_cached_unless_ram_is_short_and_less_eagerly_each_time(
     assert not is_cached_at(10**6)
 
 
-def test_diagnostics_hold_no_names_or_keys(app, home):
+def test_diagnostics_hold_none_of_the_user_s_words(app, home):
     app.settings.update(
-        api_key="sesame", folders=(str(home / "m"), "/home/alice/m", r"C:\Users\Bob Smith\m")
+        api_key="secret-key",
+        folders=(str(home / "m"), r"D:\secret client\m"),
+        download_folder="/secret",
+        chosen="/secret.gguf",
+        tuning={"/secret.gguf": Tuning(context=8192, device="secret")},
+        system_prompts={"/m.gguf": "A secret prompt"},
+        step_aside_for=("secret.exe",),
+        allowed_origins=("https://secret.example",),
+        allowed_hosts=("secret.example",),
+        host="secret.example",
     )
+    app.notices.add("A secret notice")
     app.profile.log.parent.mkdir(parents=True)
-    app.profile.log.write_text(f"hf_abcdefghijk by {getpass.getuser()} in {home}", "utf-8")
+    app.profile.log.write_text(
+        "2026-01-02 03:04:05,678 INFO launcher.app: load: secret (a request came from secret)\n"
+        "2026-01-02 03:04:06,678 INFO launcher.residency: Worker 7 ended with -6. Its log ends:\n"
+        "general.name = secret hf_secretsecret\n"
+        "/secret/ggml-cuda.cu:88: CUDA error\n"
+        '  File "/secret/launcher/chat/template.py", line 12, in render\n'
+        "KeyError: 'a secret\nmessage'\n",
+        "utf-8",
+    )
     report = app.doctor.diagnostics()
-    assert '"engine"' in report
-    assert [
-        secret
-        for secret in ("sesame", "alice", "Bob", "hf_abc", home.name, f" {getpass.getuser()} ")
-        if secret in report
-    ] == []
+    assert [word for word in ("secret", home.name) if word in report] == []
+    assert '"context": 8192' in report
+    assert report.splitlines()[-6:-1] == [
+        "2026-01-02 03:04:05,678 INFO launcher.app: load",
+        "2026-01-02 03:04:06,678 INFO launcher.residency: Worker 7 ended with -6",
+        "ggml-cuda.cu:88",
+        "  template.py line 12, in render",
+        "KeyError",
+    ]
+
+
+def test_diagnostics_name_no_rpc_host(app, rpc):
+    (host,) = hosts = rpc(2**28)
+    app.settings.update(rpc_hosts=hosts)
+    report = app.doctor.diagnostics()
+    assert '"remote"' in report
+    assert host not in report
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it would write the real user's registry")

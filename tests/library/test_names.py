@@ -159,13 +159,13 @@ def test_an_alias_moves_between_models_but_takes_no_name(app, add_model):
     assert app.library.named("fast") is None
 
 
-def test_a_damaged_list_of_names_is_kept_and_a_newer_one_is_left_alone(add_model):
+def test_a_damaged_or_newer_list_of_names_is_left_alone(add_model):
     add_model()
-    for content, notice in ((b"{", "damaged"), (b'{"version": 99}', "newer Preheat")):
+    for content, notice in ((b"{", "line 1"), (b'{"version": 99}', "newer Preheat")):
         Profile.current().names.write_bytes(content)
         with Preheat() as app:
             assert (names(app), notice in app.notices.all[0]) == (["tiny"], True)
-        assert content in [path.read_bytes() for path in app.profile.data.glob("names.json*")]
+        assert app.profile.names.read_bytes() == content
 
 
 @pytest.mark.parametrize("text", ["file://[x", "a\0b", "\ud800"])

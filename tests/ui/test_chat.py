@@ -144,7 +144,7 @@ def test_a_damaged_chat_is_named_and_costs_no_other(app, launch):
     user.waits(lambda: chats.list.count() == 2)
     titles = [chats.list.item(place).text() for place in (0, 1)]
     chats.list.setCurrentRow(titles.index("Damaged"))
-    user.sees("is damaged. Delete that chat")
+    user.sees("is damaged. Correct it, or delete that chat")
     chats.list.setCurrentRow(titles.index("Whole"))
     user.waits(lambda: shown(user) == ["Whole"])
 

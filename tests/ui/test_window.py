@@ -21,10 +21,12 @@ from PySide6.QtWidgets import (
 
 from launcher.app import Preheat
 from launcher.models.synthetic import write_model
+from launcher.models.tuning import Tuning
 from launcher.storage.profile import Profile
 from launcher.ui import theme
 from launcher.ui.shell.single_instance import SingleInstance
 from tests.support import shapes
+from tests.support.disks import full_disk
 from tests.support.fake_nvml import rtx_3060
 from tests.support.widgets import named
 
@@ -124,16 +126,33 @@ def test_a_spill_is_explained_and_fixed_with_one_click(app, add_model, launch):
     user.sees("Fits on the GPU")
     user.qtbot.keyClick(forecast.slider, Qt.Key.Key_End)
     assert (forecast.context.text(), forecast.estimate.fit.verdict) == ("32,768", "spills")
-    user.waits(lambda: forecast.estimate.fit.buffers.context == app.tuning_of(app.chosen).context)
     user.clicks("Use a context of")
     user.sees("Fits on the GPU")
     user.enters(forecast.context, "lots")
     user.sees("not a context size")
     user.enters(forecast.context, "8k")
-    user.waits(lambda: app.tuning_of(app.chosen).context == 8192)
+    user.waits(lambda: forecast.estimate.tuning.context == 8192)
     user.clicks("Model settings")
     user.picks(named(user, QComboBox, "Context cache"), "Half (q8_0)")
     user.sees("Context 820 MiB")  # 816 for the cache itself, and its rotation tables
+
+
+def test_what_is_tried_in_a_what_if_is_not_saved(app, add_model, launch):
+    add_model("14B", shapes.QWEN_14B, hollow=True)
+    user = launch()
+    forecast = user.opens("Forecast")
+    user.sees("Exact")
+    user.enters(forecast.context, "8k")  # for the real machine, and not yet saved
+    user.clicks("What if")
+    user.picks(named(user, QComboBox, "What if: GPU"), "16 GiB card")
+    user.sees("What if:")
+    user.enters(forecast.context, "64k")
+    user.clicks("Use a q8_0 cache")
+    user.waits(lambda: forecast.estimate.tuning == Tuning(context=65_536, kv_type="q8_0"))
+    user.enters(forecast.context, "16k")  # it has not settled when the what-if ends
+    user.clicks("What if")
+    user.waits(lambda: forecast.estimate.tuning == Tuning(context=8192))
+    assert app.tuning_of(app.chosen) == Tuning(context=8192)
 
 
 def test_the_benchmark_button_fills_the_chart(add_model, launch):
@@ -229,10 +248,28 @@ def test_qt_s_own_tray_notice_can_be_read_in_the_dark_theme(app, launch):
     assert words.palette().color(words.foregroundRole()).lightness() < 64
 
 
-def test_a_damaged_settings_file_is_announced(app, launch):
-    Profile.current().settings.parent.mkdir(exist_ok=True)
-    Profile.current().settings.write_text("{")
-    assert "kept as" in launch().sees("settings file is damaged")
+def test_the_endpoint_opens_only_once_a_damaged_settings_file_is_mended(app, launch):
+    path = Profile.current().settings
+    path.parent.mkdir(exist_ok=True)
+    path.write_text('{\n"api_key": k}')
+    app.settings.reload()
+    user = launch()
+    user.sees("Cannot read line 2")
+    user.waits(lambda: not user.window.footer.serve.isChecked())
+    assert user.window.server.url is None
+    path.write_text('{\n"api_key": "k"}')
+    user.waits(lambda: user.window.server.url)
+    assert app.settings.now.api_key == "k"
+    user.waits(lambda: not user.window.messages.isVisible())
+
+
+def test_a_setting_that_cannot_be_saved_is_announced_each_time(app, launch):
+    user = launch()
+    with full_disk():
+        for theme in ("dark", "light"):
+            app.settings.update(theme=theme)
+            user.sees("disk is full")
+            user.clicks("Dismiss")
 
 
 def test_every_view_is_plain_named_and_fits_a_small_screen(add_model, launch):

@@ -40,6 +40,9 @@ class ChatList(QWidget):
         self.setLayout(column(self.list, row(self._keep, None, self._delete, spacing=0)))
         self.setFixedWidth(max(_WIDTH, self.minimumSizeHint().width()))
         background.relay(app.chats.changed, self._refresh)
+        background.relay(
+            app.settings.reloaded, lambda _, now: self._keep.setChecked(now.keep_chats)
+        )
         self._refresh()
 
     def _refresh(self) -> None:
