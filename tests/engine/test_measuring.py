@@ -8,6 +8,7 @@ from launcher.app.tasks.bench import STEADY_REQUESTS
 from launcher.app.watches.page_cache import CacheKeeper
 from launcher.forecast.samples import Trial
 from launcher.hardware.types import Ram
+from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.waiting import wait_for
 

@@ -144,7 +144,7 @@ def test_what_is_tried_in_a_what_if_is_not_saved(app, add_model, launch):
     user.sees("Exact")
     user.enters(forecast.context, "8k")  # for the real machine, and not yet saved
     user.clicks("What if")
-    user.picks(named(user, QComboBox, "What if: GPU"), "16 GiB card")
+    user.picks(named(user, QComboBox, "What if: GPU"), "20 GiB card")
     user.sees("What if:")
     user.enters(forecast.context, "64k")
     user.clicks("Use a q8_0 cache")
@@ -266,8 +266,8 @@ def test_the_endpoint_opens_only_once_a_damaged_settings_file_is_mended(app, lau
 def test_a_setting_that_cannot_be_saved_is_announced_each_time(app, launch):
     user = launch()
     with full_disk():
-        for theme in ("dark", "light"):
-            app.settings.update(theme=theme)
+        for look in ("dark", "light"):
+            app.settings.update(theme=look)
             user.sees("disk is full")
             user.clicks("Dismiss")
 
