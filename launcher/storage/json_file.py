@@ -68,10 +68,9 @@ def _line_of(key: str, text: str) -> int | None:
 class JsonFile(Generic[T]):
     """A file that is parsed again only when it has changed. It is never moved or replaced here."""
 
-    def __init__(self, path: Path, convert: Callable[[Any], T], code: str = "error") -> None:
+    def __init__(self, path: Path, convert: Callable[[Any], T]) -> None:
         self.path = path
         self._convert = convert
-        self._code = code
         self._last: tuple[bytes, T | PreheatError] | None = None
 
     @classmethod
@@ -91,7 +90,7 @@ class JsonFile(Generic[T]):
         if last is None or last[0] != data:
             self._last = last = (data, self._decode(data))
         if isinstance(last[1], PreheatError):
-            raise PreheatError(last[1].message, self._code)
+            raise PreheatError(last[1].message)
         return last[1]
 
     def _decode(self, data: bytes) -> T | PreheatError:
@@ -114,7 +113,7 @@ class JsonFile(Generic[T]):
     def _error(self, cause: str, line: int | None = None, step: str = "Correct it") -> PreheatError:
         place = f"line {line} of {self.path}" if line else self.path
         return PreheatError(
-            f"Cannot read {place}: {cause}. {step}, or delete the file to start afresh.", self._code
+            f"Cannot read {place}: {cause}. {step}, or delete the file to start afresh."
         )
 
 

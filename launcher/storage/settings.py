@@ -169,7 +169,7 @@ class SettingsFile:
     def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
         """`notify` is told of each change that could not be saved."""
         self._path = path
-        self._file = JsonFile(path, self._checked, "settings")
+        self._file = JsonFile(path, self._checked)
         self._notify = notify
         self._lock = threading.RLock()
         self._disk_lock = threading.Lock()  # taken before `_lock`, and held while the disk works
@@ -204,7 +204,7 @@ class SettingsFile:
             try:
                 self._read()
             except PreheatError as error:
-                fault = PreheatError(f"{error.message} Until then nothing is served.", error.code)
+                fault = error
             with self._lock:
                 before = self.now
                 found = _as_settings(_with_changes(self._stored, self._unsaved))
@@ -278,7 +278,12 @@ class SettingsFile:
             self._notify(f"The change to the settings is not saved. {error.message}")
 
     def _read(self) -> None:
-        if (stored := self._file.read()) is not None:
+        try:
+            stored = self._file.read()
+        except PreheatError as error:
+            message = f"{error.message} Until then, nothing is served."
+            raise PreheatError(message, "settings") from error
+        if stored is not None:
             self._stored = stored
 
     def _checked(self, stored: Any) -> dict[str, Any]:

@@ -55,8 +55,11 @@ class Messages(Callout):
         background.relay(app.settings.fault_changed, self.show_settings_fault)
 
     def show_settings_fault(self) -> None:
-        """The message stays until the file is mended."""
-        self._dismiss(self._settings_fault)
+        """The message stays until the file is mended. Then those that quote it go too."""
+        for text in (*self._unread, *self._faded):
+            if self._settings_fault and self._settings_fault in text:
+                self._dismiss(text)
+        self.show_next()
         if fault := self._app.settings.fault:
             self._settings_fault = fault.message
             self.add(fault.message, "bad", [("Open the file", self._open_settings_file)])
