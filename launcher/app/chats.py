@@ -35,7 +35,7 @@ class Chats:
     """Changes are written in order on a thread of their own. Reading blocks."""
 
     def __init__(self, folder: Path, settings: SettingsFile, notices: Notices) -> None:
-        self._files = ChatFiles(folder)
+        self._files = ChatFiles(folder, notices.add)
         self._settings = settings
         self._notices = notices
         self._thread = ThreadPoolExecutor(1, "chats")

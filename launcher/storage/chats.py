@@ -3,10 +3,10 @@
 import json
 import re
 import secrets
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator
+from contextlib import closing
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -44,19 +44,27 @@ def title_of(turns: list[Turn]) -> str:
     return words[:_TITLE_LENGTH] or "An image"
 
 
+Record = TypeVar("Record", Head, Turn)
+
+
 def _lines(path: Path) -> Generator[tuple[int, str], None, None]:
-    """Yields the numbered lines that are not blank, however an editor has saved them."""
-    with path.open("rb") as stream:
-        encoding = json.detect_encoding(stream.read(4))
-    with path.open(encoding=encoding) as text:
-        for number, line in enumerate(text, 1):
-            if line.strip():
-                yield number, line
-
-
-def _turn(path: Path, number: int, line: str) -> Turn:
+    """Yields each record's line with its number, however an editor has saved the file."""
     try:
-        return msgspec.json.decode(line, type=Turn)
+        with path.open("rb") as stream:
+            encoding = json.detect_encoding(stream.read(4))
+        with path.open(encoding=encoding) as text:
+            for number, line in enumerate(map(str.strip, text), 1):
+                if line and not line.startswith("//"):
+                    yield number, line.removesuffix(",")
+    except OSError as error:
+        raise PreheatError(f"Cannot read {path}: {os_reason(error)}. Check its drive.") from error
+    except UnicodeError as error:
+        raise PreheatError(f"{path} is not UTF-8. Save it as UTF-8.") from error
+
+
+def _decode(kind: type[Record], path: Path, number: int, line: str) -> Record:
+    try:
+        return msgspec.json.decode(line, type=kind, strict=False)
     except msgspec.DecodeError as error:
         raise PreheatError(
             f"Line {number} of {path} is damaged. Correct it, or delete that chat."
@@ -64,19 +72,23 @@ def _turn(path: Path, number: int, line: str) -> Turn:
 
 
 class ChatFiles:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, notify: Callable[[str], None]) -> None:
         self._folder = folder
+        self._notify = notify
 
     def _path(self, head: Head) -> Path:
         return self._folder / f"{head.id}.jsonl"
 
     def heads(self) -> list[Head]:
-        """The latest first. A damaged file is left out, and left alone."""
+        """The latest first. A damaged file is reported, and left alone."""
         found = []
         for path in self._folder.glob("*.jsonl"):
-            with suppress(OSError, ValueError, msgspec.DecodeError), closing(_lines(path)) as lines:
-                _, first = next(lines, (0, ""))
-                head = msgspec.json.decode(first, type=Head)
+            try:
+                with closing(_lines(path)) as lines:
+                    head = _decode(Head, path, *next(lines, (1, "")))
+            except PreheatError as error:
+                self._notify(error.message)
+            else:
                 found += [head] if head.id == path.stem else []
         return sorted(found, key=lambda head: -head.at)
 
@@ -84,15 +96,7 @@ class ChatFiles:
         path = self._path(head)
         if head.version > FORMAT_VERSION:
             raise PreheatError("This chat is from a newer Preheat. Update Preheat to open it.")
-        try:
-            lines = list(_lines(path))
-        except OSError as error:
-            raise PreheatError(
-                f"Cannot read {path}: {os_reason(error)}. Check its drive."
-            ) from error
-        except UnicodeError as error:
-            raise PreheatError(f"{path} is not UTF-8. Save it as UTF-8.") from error
-        return [_turn(path, number, line) for number, line in lines[1:]]
+        return [_decode(Turn, path, *line) for line in list(_lines(path))[1:]]
 
     def save(self, head: Head, turns: list[Turn]) -> None:
         data = b"".join(msgspec.json.encode(line) + b"\n" for line in (head, *turns))

@@ -67,13 +67,22 @@ def test_a_json_file_survives_an_editor(home, store, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_chat_survives_an_editor(home, encoding):
-    chats, head = ChatFiles(home / "chats"), Head(title="Привет")
+    chats, head = ChatFiles(home / "chats", pytest.fail), Head(title="Привет")
     turns = [Turn("user", "one\u2028line", images=(b"\x89PNG",)), Turn("assistant", "🙂")]
     chats.save(head, turns)
     (path,) = (home / "chats").iterdir()
-    path.write_text("\n" + path.read_text("utf-8").replace("\n", "\n\n"), encoding, newline="\r\n")
+    path.write_text(
+        "// mine\n" + path.read_text("utf-8").replace("\n", ",\n\n"), encoding, newline="\r\n"
+    )
     assert chats.heads() == [head]
     assert chats.turns(head) == turns
+
+
+def test_a_chat_that_cannot_be_listed_is_reported(home):
+    (home / "0123456789abcdef.jsonl").write_text('\n{"title": 3}')
+    notices = []
+    assert ChatFiles(home, notices.append).heads() == []
+    assert notices[0].startswith("Line 2 of")
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ def test_names_and_chats(home):
     folder = Path(shutil.copytree(FIXTURES / "0.2.0", home / "data"))
     stored = json.loads((folder / "names.json").read_bytes())["models"]
     assert holds(as_json(NameFile(folder / "names.json", pytest.fail).entries), stored)
-    chats = ChatFiles(folder / "chats")
+    chats = ChatFiles(folder / "chats", pytest.fail)
     (head,), (path,) = chats.heads(), (folder / "chats").iterdir()
     lines = list(map(json.loads, path.read_bytes().splitlines()))
     assert len(lines) == 3 and holds(as_json([head, *chats.turns(head)]), lines)
