@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def list_models(folders: list[str], as_json: bool) -> None:
     roots = [Root(parse_path(folder)) for folder in folders]
-    with core() as app:
+    with core(needs_settings=not roots) as app:
         listing = app.library.scan(roots) if roots else app.library.rescan()
     if roots and not any(os.path.lexists(root.path) for root in roots):
         raise PreheatError(

@@ -13,9 +13,11 @@ from msgspec import Struct, field
 
 from launcher.common.errors import PreheatError, os_reason
 from launcher.common.files import write_atomically
+from launcher.storage.json_file import BadKeyError, parse
 
 FORMAT_VERSION = 1
 _TITLE_LENGTH = 80
+_LONGEST_LENIENT_LINE = 100_000  # the lenient parser would take minutes over an image
 _NAME = re.compile(r"\.?[0-9a-f]{16}\.jsonl(\.\w+\.tmp)?")
 
 
@@ -64,8 +66,10 @@ def _lines(path: Path) -> Generator[tuple[int, str], None, None]:
 
 def _decode(kind: type[Record], path: Path, number: int, line: str) -> Record:
     try:
+        if len(line) <= _LONGEST_LENIENT_LINE:
+            line = json.dumps(parse(line))
         return msgspec.json.decode(line, type=kind, strict=False)
-    except msgspec.DecodeError as error:
+    except (ValueError, RecursionError, BadKeyError, msgspec.DecodeError) as error:
         raise PreheatError(
             f"Line {number} of {path} is damaged. Correct it, or delete that chat."
         ) from error

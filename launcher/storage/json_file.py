@@ -51,7 +51,7 @@ def _parse_json5(text: str) -> Any:
     return json.loads(json.dumps(value))  # joins the two escapes of an emoji, as json5 does not
 
 
-def _parse(text: str) -> Any:
+def parse(text: str) -> Any:
     """Takes comments and trailing commas. The parser for those is too slow for every file."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
@@ -97,7 +97,7 @@ class JsonFile(Generic[T]):
         text = ""
         try:
             text = data.decode(json.detect_encoding(data))
-            return self._convert(_parse(text))
+            return self._convert(parse(text))
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             return self._error("it is not UTF-8", line, step="Save it as UTF-8")

@@ -246,7 +246,7 @@ class SettingsFile:
         self.update(**changes)
 
     def save_in_background(self) -> None:
-        """From now on `update` does not wait for the disk. `close` does."""
+        """Lets `update` return without waiting for the disk. `close` still waits."""
         self._writer = self._writer or ThreadPoolExecutor(1, "settings")
 
     def flush(self) -> None:

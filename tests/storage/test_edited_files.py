@@ -72,7 +72,7 @@ def test_a_chat_survives_an_editor(home, encoding):
     chats.save(head, turns)
     (path,) = (home / "chats").iterdir()
     path.write_text(
-        "// mine\n" + path.read_text("utf-8").replace("\n", ",\n\n"), encoding, newline="\r\n"
+        "// mine\n" + path.read_text("utf-8").replace("}\n", ",},\n\n"), encoding, newline="\r\n"
     )
     assert chats.heads() == [head]
     assert chats.turns(head) == turns
