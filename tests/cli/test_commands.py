@@ -19,7 +19,7 @@ from tests.support.commands import COMMAND, preheat
 def test_list_prints_only_json_even_with_notices(add_model, home):
     folder = Path(add_model("[bold]模型")).parent
     (folder / "empty.gguf").touch()
-    Profile.current().settings.write_text("{")
+    Profile.current().names.write_text("{")
     good, bad = preheat("list", f'"{folder}"', home / "unplugged", "--json")
     assert (good["name"], good["architecture"], good["quantization"], good["problem"]) == (
         "[bold]模型",
