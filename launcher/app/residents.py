@@ -317,6 +317,5 @@ class Residents:
             self._refresh()
         if before.max_loaded_models != after.max_loaded_models:
             self._supervisor.post(events.SetLimit(after.max_loaded_models))
-            self._store()
         if (before.engine, before.rpc_hosts) != (after.engine, after.rpc_hosts):
             self.restart(None, "the engine's settings changed")

@@ -17,7 +17,6 @@ from launcher.models.tuning import CONTEXT_STEP
 
 _ASSUMED_LONGEST_CONTEXT = 131_072
 _ASSUMED_PROJECTOR_COMPUTE = 256 * MIB
-_LONGEST_EMBEDDING_INPUT = 8192  # its compute buffer grows with the square
 _USUAL_BITS = 4.8  # for each weight
 _DENSE_PART = 0.45  # of what a token reads of a mixture of experts
 # Mixtures whose names do not give their active parameters.
@@ -41,15 +40,22 @@ def longest_context(facts: Facts) -> int:
     trained = min(
         facts.trained_context or _ASSUMED_LONGEST_CONTEXT, facts.positions or 2**20, 2**20
     )
-    if facts.kind == "embedding":
-        trained = min(trained, _LONGEST_EMBEDDING_INPUT)
     return max(CONTEXT_STEP, trained // CONTEXT_STEP * CONTEXT_STEP)
 
 
+def most_tokens(facts: Facts) -> int:
+    """An embedding model takes exactly its trained length, because inputs may be cut there."""
+    exact = facts.positions if facts.kind == "embedding" else None
+    return exact or longest_context(facts)
+
+
 def sample_contexts(facts: Facts) -> tuple[int, ...]:
-    """Closer together at the low end, where sliding windows stop growing."""
+    """Closer together at the low end, where sliding windows stop growing. An embedding model's
+    memory grows with the square of its context, so it gets more of them."""
     longest = longest_context(facts)
-    return (*(n for n in (256, 512, 768, 1024, 2048, 4096, 8192, 32_768) if n < longest), longest)
+    long_ones = (16_384, 32_768, 65_536) if facts.kind == "embedding" else (32_768,)
+    usual = (256, 512, 768, 1024, 2048, 4096, 8192, *long_ones)
+    return (*(n for n in usual if n < longest), longest)
 
 
 class Footprint(Struct, frozen=True):

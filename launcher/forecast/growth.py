@@ -1,4 +1,4 @@
-"""A loaded model's memory at a larger context, with its weights where they are."""
+"""A loaded model's memory at another context, with its weights where they are."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from launcher.forecast.footprint import Footprint
 from launcher.forecast.machine import Machine
-from launcher.forecast.room import Room, capacity_of, claim_of
+from launcher.forecast.room import Room, capacity_of, claim_of, with_runtime
 from launcher.models.layout import Buffers, Placement, Usage
 
 _ASSUMED_LAYERS_STAGED = 2
@@ -21,6 +21,7 @@ class GrowingContext:
     kv_in_ram: bool
     may_spill: bool
     spilled: tuple[Buffers, ...] = ()  # dry runs of this placement with the KV cache in RAM
+    runtime_bytes: int = 0
 
     @property
     def capacity(self) -> Room:
@@ -70,6 +71,5 @@ class GrowingContext:
             for name, real in self.buffers.devices.items()
         }
         ram = grown(self.buffers.ram, before.ram, after.ram)
-        return claim_of(
-            replace(self.buffers, ram=ram, devices=devices), self.machine, clipped=False
-        )
+        buffers = replace(self.buffers, ram=ram, devices=devices)
+        return with_runtime(claim_of(buffers, self.machine, clipped=False), self.runtime_bytes)

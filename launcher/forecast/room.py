@@ -62,6 +62,11 @@ def claim_of(
     return claim
 
 
+def with_runtime(claim: Room, runtime_bytes: int) -> Room:
+    """Adds the RAM that a worker's process takes beside the engine's buffers."""
+    return {**claim, RAM: claim[RAM] + runtime_bytes}
+
+
 def within(machine: Machine, room: Room) -> Machine:
     """The machine as a model finds it that may take only `room`."""
 

@@ -109,8 +109,8 @@ class SetLimit(Struct, frozen=True):
     models: int
 
 
-class RamRead(Struct, frozen=True):
-    capacity: int  # what there would be for models if none were loaded
+class MemoryRead(Struct, frozen=True):
+    capacity: Room  # of some devices: what there would be for models if none were loaded
 
 
 class Forget(Struct, frozen=True):
@@ -207,7 +207,7 @@ Event = (
     | Outdate
     | SetIdle
     | SetLimit
-    | RamRead
+    | MemoryRead
     | Forget
     | Heartbeat
     | Resumed
@@ -282,6 +282,12 @@ class Grow(ToWorker, frozen=True):
     kv_in_ram: bool = False
     largest: int = 0
     bound: str = "ram"
+
+
+class Shrink(ToWorker, frozen=True):
+    """`Resized` answers it."""
+
+    context: int
 
 
 class Allow(ToWorker, frozen=True):

@@ -11,7 +11,7 @@ from launcher.forecast.room import RAM, Room
 from launcher.models.layout import EngineOptions
 from launcher.models.tuning import DEFAULT_SLOTS
 from launcher.residency import events as e
-from launcher.residency.growth import Wish
+from launcher.residency.growth import Grown, Wish
 from launcher.residency.target import Target
 
 STALL_SECONDS = 120.0  # without any sign of life; a slow load may take as long as it likes
@@ -39,6 +39,9 @@ class Instance:
     active: tuple[e.Ticket, ...] = ()
     aborts: dict[int, float] = field(default_factory=dict)  # ticket → when it must have ended
     wish: Wish | None = None  # for a larger context
+    grown: Grown | None = None
+    shrinking: bool = False
+    shrank_for: int | None = None  # a ticket, which goes before later requests to this model
     budget: int = 0  # of RAM for its prompt store, beside its claim
     keep_alive: float | None = None
     release_reason: str | None = None  # why it leaves as soon as it is idle
@@ -64,8 +67,12 @@ class Instance:
         return not self.closed and self.target.satisfies(wanted, self.options)
 
     @property
+    def is_resizing(self) -> bool:
+        return self.wish is not None or self.shrinking
+
+    @property
     def owes_reply(self) -> bool:
-        return self.stage == "loading" or bool(self.active) or self.checking
+        return self.stage == "loading" or bool(self.active) or self.checking or self.shrinking
 
     @property
     def next_tick(self) -> float:
@@ -102,6 +109,14 @@ def check(instance: Instance, now: float) -> Change:
     return replace(instance, checking=True, silent_since=now), [e.Check(instance.generation)]
 
 
+def shrink(instance: Instance, now: float) -> Change:
+    """Has an idle worker go back to the context that it was loaded with."""
+    if not instance.grown or instance.active or instance.is_resizing:
+        return instance, []
+    effect = e.Shrink(instance.generation, instance.grown.context)
+    return replace(instance, shrinking=True, silent_since=now), [effect]
+
+
 def resume(instance: Instance, now: float) -> Change:
     """The time that the machine slept does not count as a stall."""
     return check(replace(instance, silent_since=now), now)
@@ -135,6 +150,8 @@ def stop(
         active=(),
         aborts={},
         wish=None,
+        grown=None,
+        shrinking=False,
         checking=False,
         deadline=now + (patience if save else KILL_SECONDS),
         killed=not save,
@@ -191,7 +208,8 @@ def hear(instance: Instance, event: e.FromWorker, now: float) -> Change:
         case e.NeedsRoom(required=required, wanted=wanted):
             instance = replace(instance, wish=Wish(required, wanted))
         case e.Resized(claim=claim):
-            instance = replace(instance, wish=None, claim=claim)
+            grown = None if instance.shrinking else instance.grown
+            instance = replace(instance, wish=None, shrinking=False, grown=grown, claim=claim)
         case e.Ponged():
             instance = replace(instance, checking=False)
         case e.Broke(error=error):

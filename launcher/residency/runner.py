@@ -15,6 +15,15 @@ from launcher.residency.target import Target
 from launcher.worker import messages as m
 
 
+def _limit(wanted: Target) -> m.Limit | None:
+    """Returns the context that a request is held to, even if another has had a longer loaded."""
+    if wanted.needs.context and not wanted.exactly:
+        return m.Limit(wanted.needs.context, "request")
+    if wanted.tuning.context:
+        return m.Limit(wanted.tuning.context_for(wanted.model.facts), "setting")
+    return None
+
+
 @dataclass
 class Runner:
     """Only the supervisor's thread may use it."""
@@ -61,6 +70,8 @@ class Runner:
                 self.worker.send(
                     m.Grow(effect.context, effect.kv_in_ram, effect.largest, effect.bound)
                 )
+            case e.Shrink(context=context):
+                self.worker.send(m.Shrink(context))
             case e.Allow(budget=budget):
                 self.worker.send(m.Allow(budget))
             case e.Check():
@@ -73,7 +84,7 @@ class Runner:
                 job.dispatched = time.perf_counter()
                 job.is_first = job.is_timed and not (self.served or taken)
                 assert job.work
-                self.worker.send(m.Run(id, job.work))
+                self.worker.send(m.Run(id, job.work, _limit(job.target)))
 
     def hear(self, reply: m.Reply | PreheatError, at: float) -> e.FromWorker:
         """For anything but a request's own replies."""
@@ -89,7 +100,7 @@ class Runner:
                 )
             case m.Loaded():
                 self.resident = self._arrive(reply, at)
-                return e.Ready(self.generation, self.resident.plan.claim(reply.buffers))
+                return e.Ready(self.generation, self.resident.claim)
             case m.Failed():
                 return e.Broke(self.generation, self.target.model.explain(reply.error))
             case m.NeedRoom(required, wanted):
@@ -97,7 +108,7 @@ class Runner:
             case m.Resized(buffers, kv_in_ram) if self.resident:
                 if buffers != self.resident.buffers:
                     self.resident = replace(self.resident, buffers=buffers, kv_in_ram=kv_in_ram)
-                return e.Resized(self.generation, self.resident.plan.claim(buffers))
+                return e.Resized(self.generation, self.resident.claim)
             case m.Stored(size):
                 self.stored_bytes = size
             case m.Pong():
@@ -120,4 +131,5 @@ class Runner:
             fetch=loaded.fetch,
             from_standby=self.from_standby,
             ready_at=at,
+            runtime_bytes=loaded.runtime_bytes,
         )

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.room import RAM
+from launcher.forecast.room import Room
 from launcher.residency import events as e
 from launcher.residency import growth, kept, ledger
 from launcher.residency import instance as life
@@ -76,6 +76,8 @@ class _Step:
             case e.SetIdle(seconds):
                 self.set(idle_seconds=seconds)
                 self.restart_timers(self.named(None))
+            case e.MemoryRead(capacity):
+                self.memory_read(capacity)
             case e.Sized():
                 self.sized(event)
             case e.FromWorker():
@@ -139,7 +141,7 @@ class _Step:
                 self.set(paused=others | {path} if paused else others)
             case e.SetLimit(models):
                 self.set(limit=models)
-        self.set(kept=dict(list(entries.items())[-self.state.limit :]))
+        self.set(kept=entries)
         self.room_changed()
         for path in before.keys() ^ self.state.in_force.keys():
             self.restart_timers(self.named(path))
@@ -148,14 +150,17 @@ class _Step:
             if entry and instance.live and not instance.closed:
                 self.put(replace(instance, release_reason=None))
                 self.follow_settings(entry.target)
-        if isinstance(event, e.SetLimit):
-            self.shed()
+        self.shed()
 
     def shed(self) -> None:
-        """Marks the models beyond the limit."""
-        staying = [h for h in self.state.holdings if self.state.instances[h.path].live]
-        for holding in ledger.eviction_order(staying)[: -self.state.limit]:
-            self.release(holding.path, "fewer models are now allowed at once")
+        """Marks the models beyond the limit. A kept one among them stays kept, and waits."""
+        state = self.state
+        live = [holding for holding in state.holdings if state.instances[holding.path].live]
+        order = [holding.path for holding in ledger.eviction_order(live) if not holding.kept]
+        order += [path for path in state.in_force if any(h.path == path for h in live)]
+        for path in order[: -state.limit]:
+            if not (instance := state.instances[path]).closed:
+                self.put(replace(instance, release_reason="fewer models are now allowed at once"))
 
     def follow_settings(self, target: Target) -> None:
         for instance in self.named(target.path):
@@ -177,11 +182,21 @@ class _Step:
         if target.path in self.state.in_force:
             self.follow_settings(target)
 
+    def memory_read(self, capacity: Room) -> None:
+        """Grown contexts give way to other programs, one at a time, the longest idle first."""
+        if not self.state.can_admit or self.state.admission:
+            return
+        self.set(capacity={**self.state.capacity, **capacity})
+        held = ledger.held(self.state.holdings)
+        for instance in sorted(self.named(None), key=lambda one: one.last_used):
+            grown, idle = instance.grown, not self.state.is_busy(instance)
+            if grown and idle and growth.is_pressed(grown, instance.claim, capacity, held):
+                self.apply(life.shrink(instance, self.now))
+                return
+
     def look_at_workers(
-        self, event: e.Heartbeat | e.Resumed | e.Tick | e.Outdate | e.RamRead | e.Forget
+        self, event: e.Heartbeat | e.Resumed | e.Tick | e.Outdate | e.Forget
     ) -> None:
-        if isinstance(event, e.RamRead) and self.state.can_admit and not self.state.admission:
-            self.set(capacity={**self.state.capacity, RAM: event.capacity})
         for instance in self.named(getattr(event, "path", None)):
             match event:
                 case e.Forget() if instance.stage == "ready":
@@ -259,6 +274,8 @@ class _Step:
             others = [holding for holding in self.state.holdings if holding.path != path]
             expected = ledger.room_beside(self.state.capacity, others)
             self.effects.append(e.AwaitMemory(after.generation, after.claim, expected))
+        if before.grown and not after.grown and after.live:
+            self.room_changed()
         if after.stage == "gone":
             self.set(instances={at: one for at, one in self.state.instances.items() if at != path})
             self.room_changed()
@@ -304,35 +321,40 @@ class _Step:
             self.admit()
 
     def grow(self) -> None:
-        """It waits for no load: only for idle models to leave."""
+        """It waits for no load: only for idle models to shrink or leave."""
         for path in list(self.state.instances):
             state, instance = self.state, self.state.instances[path]
             wish = instance.wish
             if not wish or not wish.sizing or wish.granted:
                 continue
+            if any(one.shrinking for one in state.instances.values()):
+                return  # that room is about to be free, even if its model is busy again
             others = [self.as_obstacle(one) for one in state.holdings if one.path != path]
             grant = growth.decide(wish, wish.sizing, state.capacity, others)
             reason = f"{instance.target.model.name} needed its room for a longer context"
             for holding in grant.leaving:
                 self.apply(life.stop(state.instances[holding.path], reason, self.now, hurry=True))
-            if not grant.leaving:
-                wish = replace(wish, granted=True)
-                self.put(replace(instance, wish=wish, claim=grant.claim or instance.claim))
-                self.effects.append(
-                    e.Grow(
-                        instance.generation,
-                        grant.context,
-                        grant.kv_in_ram,
-                        grant.largest,
-                        grant.bound,
-                    )
-                )
+            for holding in grant.shrinking:
+                self.apply(life.shrink(self.state.instances[holding.path], self.now))
+            if not (grant.leaving or grant.shrinking):
+                self.grant(replace(instance, wish=replace(wish, granted=True)), wish.sizing, grant)
+
+    def grant(self, instance: Instance, sizing: growth.GrowthSizing, grant: growth.Grant) -> None:
+        if grant.claim:
+            grown = growth.after_grant(instance.grown, instance.claim, sizing, grant)
+            instance = replace(instance, claim=grant.claim, grown=grown)
+        self.put(instance)
+        self.share_out_ram()  # first, because the copies that growing makes keep to the budget
+        self.effects.append(
+            e.Grow(instance.generation, grant.context, grant.kv_in_ram, grant.largest, grant.bound)
+        )
 
     def as_obstacle(self, holding: ledger.Holding) -> ledger.Holding:
         instance = self.state.instances[holding.path]
         if not instance.live:  # its room is the first to count on
             return structs.replace(holding, kept=False, busy=False, last_used=-math.inf)
-        return structs.replace(holding, busy=holding.busy or instance.stage == "loading")
+        occupied = instance.stage == "loading" or instance.wish is not None
+        return structs.replace(holding, busy=holding.busy or occupied)
 
     def share_out_ram(self) -> None:
         budget = self.state.prompt_budget
@@ -343,12 +365,17 @@ class _Step:
                 self.effects.append(e.Allow(instance.generation, budget))
 
     def is_held_back(self, ticket: e.Ticket) -> bool:
-        """A model that has to leave takes no request that came after the one that needs its room.
+        """A model that has to make room takes no request that came after the one that needs it.
         Otherwise a busy model could keep its place for ever."""
         admission = self.state.admission
         if self.state.limit == 1:
             earlier = (other for other in self.state.queue if other.id < ticket.id)
             return not all(map(self.is_servable, earlier))
+        instance = self.state.instances.get(ticket.target.path)
+        if instance and instance.shrank_for is not None and instance.shrank_for < ticket.id:
+            first = (one for one in self.state.queue if one.id == instance.shrank_for)
+            if not all(map(self.is_servable, first)):
+                return True
         if not admission or not admission.ticket:
             return False
         return ticket.id > admission.ticket.id and ticket.target.path in (admission.leaving or ())
@@ -380,6 +407,8 @@ class _Step:
                 reason = _reload_reason(instance, admission.target) if own else None
                 reason = reason or f"{admission.target.model.name} took its place"
                 self.apply(life.stop(instance, reason, self.now, hurry=True))
+            elif admission and path in admission.shrinking:
+                self.apply(life.shrink(instance, self.now))
             elif instance.stage == "loading" and instance.release_reason:
                 self.apply(life.stop(instance, instance.release_reason, self.now))
             elif instance.stage == "loading" and state.queue and self.is_abandoned(instance):
@@ -402,7 +431,8 @@ class _Step:
         ticket = admission.ticket
         wanted = ticket in state.queue if ticket else admission.target.path in state.in_force
         cleared = admission.leaving is not None and not admission.leaving & state.instances.keys()
-        if cleared or not wanted:
+        shrunk = not any(one.grown for at in admission.shrinking for one in self.named(at))
+        if (cleared and shrunk) or not wanted:
             self.set(admission=None)
 
     def admit(self) -> None:
@@ -444,15 +474,23 @@ class _Step:
         fixed = [holding for holding in others if holding not in movable]
         opening = ledger.find_opening(sizing.demand, movable, state.limit, fixed)
         leaving = frozenset(holding.path for holding in opening.leaving) if opening else frozenset()
-        if not ticket and (leaving or not opening):  # their timers make way: see `State.timer`
+        shrinking = frozenset(one.path for one in opening.shrinking) if opening else frozenset()
+        if not ticket and (leaving or shrinking or not opening):
+            # Those that have to leave go by their timers: see `State.timer`.
             due_at = self.now + kept.LOOK_AGAIN_SECONDS
             self.put_kept(replace(state.kept[path], waits_for=leaving, due_at=due_at))
-        elif leaving or path in state.instances:
+            for at in shrinking:
+                self.apply(life.shrink(state.instances[at], self.now))
+        elif leaving or shrinking or path in state.instances:
+            for at in shrinking:
+                self.put(replace(state.instances[at], shrank_for=ticket.id if ticket else None))
             own = {path} & state.instances.keys()
             # The ticket remembers what the departing worker's clients needed.
             ticket = ticket and structs.replace(ticket, target=sizing.target)
             queue = (ticket if ticket and one.id == ticket.id else one for one in state.queue)
-            admission = replace(admission, ticket=ticket, leaving=leaving | own)
+            admission = replace(
+                admission, ticket=ticket, leaving=leaving | own, shrinking=shrinking
+            )
             self.set(queue=tuple(queue), admission=admission)
         elif opening:
             self.start(admission, sizing, opening)

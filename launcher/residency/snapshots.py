@@ -35,6 +35,7 @@ def _loaded(state: State, instance: Instance, runner: Runner) -> Status:
         resident=runner.resident if instance.stage == "ready" else None,
         claim=instance.claim,
         stored_bytes=runner.stored_bytes,
+        prompt_budget=instance.budget,
         leaving=not instance.live or instance.deadline < math.inf,
         last_used=math.inf if loading else instance.last_used,
     )

@@ -20,13 +20,14 @@ _PROMPT_RAM = 0.25  # at most
 
 @dataclass(frozen=True)
 class Admission:
-    """The one load that is being prepared: first sized, then waiting for others to leave."""
+    """The one load that is being prepared: first sized, then waiting for others to make room."""
 
     number: int
     target: Target
     ticket: Ticket | None  # None brings a kept model in
     beside: frozenset[int]  # the generations that were loaded when it was sized
     leaving: frozenset[str] | None = None  # None until it is sized
+    shrinking: frozenset[str] = frozenset()
 
 
 class Departure(NamedTuple):
@@ -92,6 +93,7 @@ class State:
                 kept=path in self.in_force,
                 busy=self.is_busy(instance),
                 last_used=instance.last_used,
+                least=instance.grown.claim if instance.grown else None,
             )
             for path, instance in self.instances.items()
         )
@@ -125,7 +127,7 @@ class State:
     @property
     def can_admit(self) -> bool:
         """Free memory cannot be read truly while a worker is filling or freeing it."""
-        return all(one.stage == "ready" and not one.wish for one in self.instances.values())
+        return all(one.stage == "ready" and not one.is_resizing for one in self.instances.values())
 
     @property
     def prompt_budget(self) -> int:

@@ -9,7 +9,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_ORDER, Fetch, LoadTimes
 from launcher.forecast.fit import Fit
 from launcher.forecast.machine import Card, Machine
-from launcher.forecast.room import Room, claim_of
+from launcher.forecast.room import Room, claim_of, with_runtime
 from launcher.hardware.types import Drive
 from launcher.models.layout import Buffers
 from launcher.residency.ledger import Holding
@@ -48,6 +48,11 @@ class Resident:
     from_standby: bool
     ready_at: float  # on `time.perf_counter`
     kv_in_ram: bool = False  # its context has outgrown the card
+    runtime_bytes: int = 0  # the RAM that its process takes beside the engine's buffers
+
+    @property
+    def claim(self) -> Room:
+        return with_runtime(self.plan.claim(self.buffers), self.runtime_bytes)
 
     @property
     def cards(self) -> list[Card]:
@@ -102,6 +107,7 @@ class Status:
     claim: Room = field(default_factory=dict)
     last_used: float = -math.inf
     stored_bytes: int = 0  # of prompts, in RAM
+    prompt_budget: int = 0  # the most RAM for those, and for copies while its context changes
     leaving: bool = False  # its worker ends within seconds, and still holds memory
 
     @property

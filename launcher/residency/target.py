@@ -59,7 +59,7 @@ class Target:
     @property
     def grows(self) -> bool:
         """Whether its context grows on demand. One that the user set does not."""
-        return (self.exactly or self.settings).context is None and self.model.facts.kind == "chat"
+        return (self.exactly or self.settings).context is None
 
     def satisfies(self, wanted: "Target", loaded: EngineOptions | None = None) -> bool:
         """Whether a worker that was loaded as this can serve a request for `wanted`.

@@ -1,12 +1,13 @@
 """The folder of saved conversations, which several workers write, perhaps of several Preheats.
 
 It holds users' words, so its rules are in a file that every writer obeys, under one lock: a draft
-takes its full size before it is written, and is kept only if the rules are still the same after.
+counts with its full size from the start, and is kept only if the rules are still the same after.
 """
 
 import os
+import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ class Conversations:
         return Rules()
 
     def size(self) -> int:
-        return sum(status.st_size for status in self._files().values())
+        return sum(_size(path, status) for path, status in self._files().items())
 
     def named(self, prefix: str) -> dict[Path, float]:
         """The finished files whose names start so, and when each was last used."""
@@ -103,8 +104,25 @@ class Conversations:
         self, prefix: str, parts: Sequence[Any], epoch: str, replaces: Iterable[Path] = ()
     ) -> Path | None:
         """Gives None if the rules or the disk do not allow it."""
-        size, name = sum(map(len, parts)), f"{prefix}-{secrets.token_hex(6)}"
-        draft, path = self.folder / f"{name}.{os.getpid()}{_DRAFT}", self.folder / (name + SUFFIX)
+
+        def write(draft: Path) -> None:
+            with draft.open("r+b") as stream:
+                stream.writelines(parts)
+
+        return self.save_with(prefix, sum(map(len, parts)), write, epoch, replaces)
+
+    def save_with(
+        self,
+        prefix: str,
+        size: int,
+        write: Callable[[Path], None],
+        epoch: str,
+        replaces: Iterable[Path] = (),
+    ) -> Path | None:
+        """Like `save`, for a file that `write` fills with up to `size` bytes."""
+        name = f"{prefix}-{secrets.token_hex(6)}"
+        draft = self.folder / f"{name}.{size}.{os.getpid()}{_DRAFT}"
+        path = self.folder / (name + SUFFIX)
         try:
             with self._locked():
                 rules = self.rules()
@@ -116,9 +134,7 @@ class Conversations:
                     return None
                 self.folder.mkdir(mode=0o700, exist_ok=True)
                 draft.touch(0o600)
-                os.truncate(draft, size)
-            with draft.open("r+b") as stream:
-                stream.writelines(parts)
+            write(draft)
             with self._locked():
                 return draft.rename(path) if self.rules() == rules else None
         except OSError:
@@ -167,12 +183,18 @@ class Conversations:
         for path in [path for path in files if _is_useless(path)]:
             if _remove(path):
                 del files[path]
-        total = sum(status.st_size for status in files.values())
+        total = sum(_size(path, status) for path, status in files.items())
         for path in sorted(files, key=lambda one: (one.suffix == _DRAFT, files[one].st_mtime)):
             wanted = total <= room and room
             if not wanted and (drafts_too or path.suffix != _DRAFT) and _remove(path):
-                total -= files[path].st_size
+                total -= _size(path, files[path])
         return total <= room
+
+
+def _size(path: Path, status: os.stat_result) -> int:
+    """A draft's name says how large it may become."""
+    promised = re.search(rf"\.(\d+)\.\d+\{_DRAFT}$", path.name)
+    return max(status.st_size, int(promised[1]) if promised else 0)
 
 
 def _is_useless(path: Path) -> bool:

@@ -54,6 +54,9 @@ class Admission:
             sequence.charge("grow", seconds)
         self._growing.clear()
 
+    def _limit(self, sequence: Sequence) -> tuple[int, str]:
+        return self._growth.limit(sequence.delivery, sequence.request.context)
+
     def _cells(self, sequences: list[Sequence], reply: int) -> int:
         return sum(len(one.tokens) + one.expects(reply) for one in sequences)
 
@@ -94,7 +97,7 @@ class Admission:
     def _fits_alone(self, sequence: Sequence) -> bool:
         """If not, it waits for the cache to grow, or is shortened, or has ended."""
         request, length = sequence.request, len(sequence.tokens)
-        limit, bound = self._growth.limit(request)
+        limit, bound = self._limit(sequence)
         required, asked = length + 1, min(request.context or 0, limit)
         if length < limit and max(required, asked) > self._context.size:
             wanted = max(asked, length + sequence.expects(_EXPECTED_REPLY))
@@ -153,9 +156,11 @@ class Admission:
         """Those that get their next token now. Where the cache is full it grows, or else the
         youngest request waits, with what it has so far in the prompt store."""
         size = self._context.size
-        for sequence in [one for one in self.active if one.output and len(one.tokens) >= size]:
-            limit, bound = self._growth.limit(sequence.request)
+        for sequence in [one for one in self.active if one.output]:
+            limit, bound = self._limit(sequence)
             required = len(sequence.tokens) + 1
+            if required <= min(limit, size):
+                continue
             if required > limit or not self._await_growth(sequence, required, required, limit):
                 sequence.bound = bound if required > limit else self._growth.refusal()[1]
                 self._loop.end(sequence, "length")

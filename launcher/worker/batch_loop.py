@@ -17,6 +17,7 @@ from launcher.worker.growth import Growth
 from launcher.worker.images import Images
 from launcher.worker.inbox import Delivery, Inbox
 from launcher.worker.messages import Done, Failed, Grow, Load, Progress, Reply, Stored
+from launcher.worker.prefault import return_freed_memory
 from launcher.worker.preparing import Preparer, Prompt
 from launcher.worker.prompts.cached import position_after
 from launcher.worker.prompts.slots import Slots
@@ -55,8 +56,8 @@ class BatchLoop:
         self._preparer = Preparer(context, self._vocabulary, self._images)
         self._preparing = ThreadPoolExecutor(load.options.slots, "prepare")
         self._slots = Slots(context, store, load.options.slots)
-        self._growth = Growth(context, self._slots, load.grows_to, send)
-        self._admission = Admission(context, self._slots, self._growth, self)
+        self.growth = Growth(context, self._slots.resize, load.grows_to, send)
+        self._admission = Admission(context, self._slots, self.growth, self)
         self._rested_at: float | None = None
         self._saved_ahead: set[int] = set()
         self._reported = 0
@@ -69,12 +70,11 @@ class BatchLoop:
         if request.images:
             self._images.open()
             sequence.charge("prefill", time.perf_counter() - started)
-        limit, bound = self._growth.limit(request)
-        if request.context and request.context < limit:
-            limit, bound = request.context, "request"
-        self.prepare(sequence, limit, bound)
+        self.prepare(sequence, *self.growth.limit(delivery, request.context))
 
     def prepare(self, sequence: Sequence, limit: int, bound: str) -> None:
+        sequence.close()  # an earlier sampler's penalties have seen another prompt
+
         def work() -> None:
             started = time.perf_counter()
             request = sequence.request
@@ -84,9 +84,7 @@ class BatchLoop:
                     result = self._preparer.count(request, limit)
                 else:
                     result = self._preparer.prepare(request, limit, bound)
-                    sequence.sampler = sequence.sampler or Sampler(
-                        request, result, self._vocabulary
-                    )
+                    sequence.sampler = Sampler(request, result, self._vocabulary)
             except PreheatError as error:
                 result = error
             except Exception as error:  # or the request would never end
@@ -113,7 +111,7 @@ class BatchLoop:
         self._admission.enqueue(sequence)
 
     def grow(self, grant: Grow) -> None:
-        self._admission.grown(self._growth.answer(grant))
+        self._admission.grown(self.growth.answer(grant))
 
     def allow(self, budget: int) -> None:
         self._slots.forget_if_cleared()
@@ -121,14 +119,7 @@ class BatchLoop:
         self._slots.trim()
 
     def touch(self) -> None:
-        """Runs one token through the model, in a slot of its own."""
-        token = max(self._vocabulary.bos, self._vocabulary.eos, 0)
-        slot, _ = self._slots.claim([token], reuse=False)
-        try:
-            self._slots.make_room(1)
-            self._context.decode([(slot.id, 0, [token], True)])
-        finally:
-            self._slots.release(slot, 0)
+        self._slots.touch(max(self._vocabulary.bos, self._vocabulary.eos, 0))
 
     def save(self, seconds: float) -> None:
         for sequence in list(self._admission.active):
@@ -162,7 +153,13 @@ class BatchLoop:
         rested = self._rested_at is not None and time.perf_counter() >= self._rested_at
         if rested and not (self._read_ahead() or self._slots.save_ahead(self._saved_ahead)):
             self._rested_at = None
-        if (stored := self._slots.stored_bytes()) != self._reported:
+        self._report_stored()
+
+    def _report_stored(self) -> None:
+        stored = self._slots.stored_bytes()
+        if stored < self._reported:
+            return_freed_memory()
+        if stored != self._reported:
             self._reported = stored
             self._send(Stored(stored))
 
@@ -199,6 +196,7 @@ class BatchLoop:
         reading = self._admission.readers()
         if not reading:
             return
+        self._report_stored()
         self._inbox.flush()
         sequence = min(reading, key=lambda one: (one.skipped < _MOST_SKIPS, one.unread))
         for other in reading:

@@ -16,6 +16,7 @@ from launcher.models.layout import Buffers, Usage
 from launcher.worker import native
 
 _LOWEST_ADDRESS = 65_536
+_FLOAT_BYTES = 4
 _GNU_NAME = "_Z26llama_get_memory_breakdownPK13llama_context"
 _MICROSOFT_NAME = (
     "?llama_get_memory_breakdown@@YA?AV?$map@PEAUggml_backend_buffer_type@@"
@@ -65,9 +66,18 @@ def _usages(context: Any) -> Iterator[tuple[int, Usage]]:
     raise unreadable()
 
 
+def _outputs(context: Any) -> int:
+    """Returns the RAM in which an embedding model keeps a vector for each token of a batch. The
+    engine's account leaves it out."""
+    if llama.llama_pooling_type(context) <= llama.LLAMA_POOLING_TYPE_NONE:
+        return 0
+    model: Any = llama.llama_get_model(context)
+    return int(_FLOAT_BYTES * llama.llama_n_ubatch(context) * llama.llama_model_n_embd_out(model))
+
+
 def buffers_of(context: Any, gpus: dict[str, int]) -> Buffers:
     names = {handle: name for name, handle in gpus.items()}
-    ram = Usage()
+    ram = Usage(compute=_outputs(context))
     devices: dict[str, Usage] = {}
     repacked = pinned = 0
     for buffer_type, usage in _usages(context):

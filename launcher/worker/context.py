@@ -1,8 +1,10 @@
 """The engine's context: one KV cache that several sequences share."""
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from llama_cpp import llama_cpp as llama
@@ -14,9 +16,11 @@ from launcher.worker import engine
 from launcher.worker.breakdown import buffers_of
 from launcher.worker.experts import routing
 from launcher.worker.experts.stream import ExpertStream
+from launcher.worker.prefault import return_freed_memory
 from launcher.worker.threads import Threads
 
 _ABORTED = 2  # from llama_decode
+_NO_TOKENS: Any = (llama.llama_token * 1)()  # given a null pointer, the engine would load no state
 
 
 class CancelledError(Exception):
@@ -51,8 +55,6 @@ class Context:
             or llama.llama_model_is_hybrid(model.handle)
         )
         self._open(model.options.context, model.options.kv_in_ram)
-        largest = max(llama.llama_n_batch(self.handle), model.options.batch_tokens)
-        self._batch: Any = llama.llama_batch_init(largest, 0, 1)
 
     def _open(self, tokens: int, kv_in_ram: bool) -> None:
         self.handle: Any = self.model.new_context(tokens, kv_in_ram, self._observer)
@@ -60,17 +62,25 @@ class Context:
         self.kv_in_ram = kv_in_ram
         self._memory: Any = llama.llama_get_memory(self.handle)
         self.threads.attach(self.handle)
+        largest = max(llama.llama_n_batch(self.handle), self.model.options.batch_tokens)
+        self._batch: Any = llama.llama_batch_init(largest, 0, 1)
 
     def reopen(self, tokens: int, kv_in_ram: bool) -> bool:
         """Makes an empty cache of another size, or else of the old one. The weights stay."""
         before = (self.size, self.kv_in_ram)
         llama.llama_free(self.handle)
+        llama.llama_batch_free(self._batch)
+        return_freed_memory()
         try:
             self._open(tokens, kv_in_ram)
         except PreheatError:
             self._open(*before)
             return False
         return True
+
+    @property
+    def is_as_long_as_possible(self) -> bool:
+        return self.size == self._positions
 
     @property
     def rewinds(self) -> bool:
@@ -117,7 +127,20 @@ class Context:
         )
         return data if written == len(data) else None
 
-    def set_state(self, sequence: int, data: Any, *, partial: bool = False) -> bool:
+    def write_state(self, sequence: int, path: Path) -> None:
+        """Writes the state to a file, one tensor at a time. Raises `OSError` if that fails."""
+        name = os.fsencode(path)
+        size = llama.llama_state_seq_save_file(self.handle, name, sequence, _NO_TOKENS, 0)
+        if not size or path.stat().st_size != size:  # the engine does not check its last write
+            raise OSError(f"The engine could not write {path}.")
+
+    def set_state(self, sequence: int, data: bytearray | Path, *, partial: bool = False) -> bool:
+        """Takes the state from RAM, or from a file that starts with it."""
+        if isinstance(data, Path):
+            path, count = os.fsencode(data), ctypes.pointer(ctypes.c_size_t())
+            return bool(
+                llama.llama_state_seq_load_file(self.handle, path, sequence, _NO_TOKENS, 0, count)
+            )
         return bool(
             llama.llama_state_seq_set_data_ext(
                 self.handle, _bytes_at(data), len(data), sequence, int(partial)

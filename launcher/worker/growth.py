@@ -3,37 +3,45 @@
 import time
 from collections.abc import Callable
 
-from launcher.chat.requests import Generate
 from launcher.common.errors import ContextError
 from launcher.models.tuning import CONTEXT_STEP
 from launcher.worker.context import Context
-from launcher.worker.messages import Grow, NeedRoom, Reply, Resized
-from launcher.worker.prompts.slots import Slots
+from launcher.worker.inbox import Delivery
+from launcher.worker.messages import Grow, Limit, NeedRoom, Reply, Resized
 
 _ASK_AGAIN_SECONDS = 5.0  # for room that would only let more requests run at once
 
 
 class Growth:
     def __init__(
-        self, context: Context, slots: Slots, longest: int | None, send: Callable[[Reply], None]
+        self,
+        context: Context,
+        resize: Callable[[int, bool], bool],
+        longest: int | None,
+        send: Callable[[Reply], None],
     ) -> None:
-        """Without `longest` the context has the size that the user set."""
+        """Without `longest` the context has the size that the user set. `resize` takes the tokens
+        and whether the KV cache is to be in RAM, and says whether it succeeded."""
         self._context = context
-        self._slots = slots
+        self._resize = resize
         self._longest = longest
         self._send = send
         self._refusal = Grow(0, largest=0)
         self._not_before = 0.0
         self.asked_at: float | None = None
 
-    def limit(self, request: Generate) -> tuple[int, str]:
-        """The most tokens that the request may ever have, and what sets that."""
-        size = self._context.size
-        if self._longest is None:
-            return size, "setting"
-        if request.context and request.context < self._longest:
-            return max(size, request.context), "request"
-        return max(size, self._longest), "training"
+    def limit(self, delivery: Delivery, asked: int | None = None) -> tuple[int, str]:
+        """Returns the most tokens that a request may ever have, and what sets that. `asked` is its
+        own context. What other requests have had the context grow to makes no difference."""
+        context = self._context
+        is_set = self._longest is None and not context.is_as_long_as_possible
+        limits = [
+            Limit(max(context.size, self._longest or 0), "setting" if is_set else "training"),
+            delivery.limit,
+            Limit(asked, "request") if asked else None,
+        ]
+        lowest = min(filter(None, limits), key=lambda limit: limit.tokens)
+        return lowest.tokens, lowest.bound
 
     def refusal(self) -> tuple[int, str]:
         """The same, as far as memory went when the parent was last asked."""
@@ -59,7 +67,7 @@ class Growth:
         """Gives the seconds since it was asked for."""
         context, before = self._context, self._context.size
         self._refusal = grant
-        if grant.context > before and not self._slots.grow(grant.context, grant.kv_in_ram):
+        if grant.context > before and not self._resize(grant.context, grant.kv_in_ram):
             self._refusal = Grow(before, largest=before, bound=grant.bound)
         self._send(Resized(context.buffers(), context.kv_in_ram))
         now = time.perf_counter()
@@ -67,6 +75,11 @@ class Growth:
         if context.size == before:
             self._not_before = now + _ASK_AGAIN_SECONDS
         return now - asked_at
+
+    def shrink(self, size: int) -> None:
+        context = self._context
+        self._resize(size, context.kv_in_ram)
+        self._send(Resized(context.buffers(), context.kv_in_ram))
 
 
 def too_long(tokens: int, limit: int, bound: str, *, exactly: bool = True) -> ContextError:
@@ -79,6 +92,10 @@ def too_long(tokens: int, limit: int, bound: str, *, exactly: bool = True) -> Co
             "let the context spill into RAM (Settings)",
         ),
         "ram": (f"the RAM has room for at most a context of {limit:,}", "close other programs"),
+        "kept": (
+            f"the models that are kept warm leave room for at most a context of {limit:,}",
+            "turn Keep warm off for one of them",
+        ),
     }[bound]
     count = f"{tokens:,}" if exactly else f"about {round(tokens, -3):,}"
     return ContextError(

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from launcher.worker import channel
 from launcher.worker.experts.table import spans_to_load
-from launcher.worker.messages import Abort, Command, Load, Reply, Run, Token
+from launcher.worker.messages import Abort, Command, Limit, Load, Reply, Run, Token
 from launcher.worker.read_ahead import ReadAhead
 
 _GATHER_SECONDS = 0.04
@@ -24,6 +24,10 @@ class Delivery:
     received: float = field(default_factory=time.perf_counter)
     aborted: threading.Event = field(default_factory=threading.Event)
     reader: ReadAhead | None = None
+
+    @property
+    def limit(self) -> Limit | None:
+        return self.command.limit if isinstance(self.command, Run) else None
 
 
 class Inbox:

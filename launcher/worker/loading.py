@@ -11,6 +11,7 @@ import psutil
 
 from launcher.common.errors import PreheatError, os_reason
 from launcher.common.phases import LoadTimes
+from launcher.common.units import MIB
 from launcher.worker import native
 from launcher.worker.context import Context
 from launcher.worker.engine import OpenModel, chosen_gpus
@@ -22,12 +23,15 @@ from launcher.worker.inbox import Delivery
 from launcher.worker.messages import Load, Loaded, Progress, Reply
 from launcher.worker.prefault import Prefault
 from launcher.worker.threads import Threads
+from launcher.worker.vocabulary import Vocabulary
 from launcher.worker.warm_up import compile_kernels, fetch_kernels
 
 # The engine logs this when it is done with the header and about to need the weights.
 _NEEDS_WEIGHTS = "loading model tensors"
 _REPORT_EVERY_SECONDS = 0.05
 _CACHE_SHARE = 0.9  # of the RAM that could be page cache; the system needs some too
+_BYTES_PER_VOCABULARY_TOKEN = 800  # in the engine's tables, and in those that enforce a schema
+_LATER_BYTES = 40 * MIB  # the engine's graphs, and the code that requests bring in
 
 
 class _Stopwatch:
@@ -73,6 +77,7 @@ def load(
     watch = _Stopwatch(delivery.received)
     for gpu in chosen_gpus(options).items():
         native.describe(*gpu)  # so that the driver's start counts as runtime
+    runtime_bytes = psutil.Process().memory_info().rss
     watch.switch("vocabulary")
     send(Progress("prepare"))
     last_report = 0.0
@@ -129,4 +134,5 @@ def load(
     watch.seconds["pcie"] = copy_seconds * uploaded / (uploaded + copied) if uploaded else 0.0
     watch.seconds["weights"] += copy_seconds - watch.seconds["pcie"]
     read_seconds = reader.seconds if reader else None
-    return Loaded(LoadTimes(**watch.seconds), buffers, read_seconds, prefault.fetch)
+    runtime_bytes += _LATER_BYTES + Vocabulary(model.handle).size * _BYTES_PER_VOCABULARY_TOKEN
+    return Loaded(LoadTimes(**watch.seconds), buffers, read_seconds, prefault.fetch, runtime_bytes)

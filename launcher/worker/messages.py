@@ -49,11 +49,19 @@ class Load(Message, frozen=True):
     expert_usage: str | None = None  # the file that says which were used most
 
 
+class Limit(Struct, frozen=True):
+    """The most tokens that a request may have, and the code for what sets that."""
+
+    tokens: int
+    bound: str
+
+
 class Run(Message, frozen=True):
     """Every reply to it carries its `id`: any number of `Token`, then `Done` or `Failed`."""
 
     id: int
     work: Work
+    limit: Limit | None = None  # the user's or the client's, whatever context is loaded
 
 
 class Abort(Message, frozen=True):
@@ -79,6 +87,12 @@ class Grow(Message, frozen=True):
     kv_in_ram: bool = False
     largest: int = 0  # that could fit
     bound: str = "ram"
+
+
+class Shrink(Message, frozen=True):
+    """Has an idle worker give a grown context's memory back."""
+
+    context: int
 
 
 class Allow(Message, frozen=True):
@@ -121,6 +135,7 @@ class Loaded(Message, frozen=True):
     buffers: Buffers
     read_seconds: float | None = None  # of the whole read-ahead, overlapped or not
     fetch: Fetch = Fetch()
+    runtime_bytes: int = 0  # the RAM that the process takes beside the engine's buffers
 
 
 class Token(Message, frozen=True):
@@ -167,7 +182,7 @@ class NeedRoom(Message, frozen=True):
 
 
 class Resized(Message, frozen=True):
-    """Answers `Grow`, whether the context grew or not."""
+    """Answers `Grow` and `Shrink`, whether the context changed or not."""
 
     buffers: Buffers
     kv_in_ram: bool
@@ -208,6 +223,7 @@ Command = (
     | Ping
     | Quit
     | Grow
+    | Shrink
     | Allow
     | DryRun
     | DryRunProjector

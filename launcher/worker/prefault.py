@@ -33,6 +33,12 @@ def _glibc() -> ctypes.CDLL:
     return libc
 
 
+def return_freed_memory() -> None:
+    """Hands the heap's free pages back to the system. glibc would keep them for this process."""
+    if platform.libc_ver()[0] == "glibc":
+        _glibc().malloc_trim(0)
+
+
 class Prefault:
     """Within the block, helpers fetch the next `size` bytes that the main thread allocates."""
 

@@ -73,8 +73,10 @@ class Service:
                     send(m.Pong())
                 case m.Run():
                     self._run(command, delivery)
-                case m.Grow() if isinstance(loop, BatchLoop):
+                case m.Grow() if loop:
                     loop.grow(command)
+                case m.Shrink() if loop:
+                    loop.growth.shrink(command.context)
                 case m.Allow() if isinstance(loop, BatchLoop):
                     loop.allow(command.budget)
         except PreheatError as error:
@@ -85,7 +87,7 @@ class Service:
 
         def start(context: Context) -> BatchLoop | EmbeddingLoop:
             if store is None:
-                self._loop = EmbeddingLoop(context, command.positions, self._send)
+                self._loop = EmbeddingLoop(context, command.grows_to, self._send)
             else:
                 self._loop = BatchLoop(command, context, store, self._inbox, self._send)
             return self._loop

@@ -111,6 +111,12 @@ class Vocabulary:
         before, after = (self.tokenize_as_text(text) for text in (prefix, suffix))
         return [*start, marks[0], *before, marks[1], *after, marks[2]]
 
+    def around_a_text(self) -> tuple[list[int], list[int]]:
+        """Returns the tokens that the tokenizer puts before and after a whole text."""
+        added = self.tokenize("")
+        before = 1 if added and self.tokenize("a")[0] == added[0] else 0
+        return added[:before], added[before:]
+
     def around_a_pair(self) -> tuple[list[int], list[int], list[int]]:
         """What goes before, between and after two texts that a model compares."""
         handle = self.handle

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
+from launcher.chat.requests import Generate, Sampling
 from launcher.common.errors import ContextError
 from launcher.forecast.footprint import sample_contexts
 from launcher.models.tuning import Tuning
 from tests.support import shapes
-from tests.support.prompts import from_scratch, tokens, unload
+from tests.support.prompts import from_scratch, say, tokens, unload
 from tests.support.rpc import MARGIN
 from tests.support.talk import ask, endless, generate
 
@@ -35,7 +36,9 @@ def test_it_grows_without_a_reload_or_the_loss_of_any_cache(app, add_model, kind
     assert (grown.finished.reused_tokens, grown.record.phases["grow"] > 0) == (3007, True)
     assert sum(grown.record.phases.values()) == pytest.approx(grown.record.ttft)
     assert ask(app, model, side).finished.reused_tokens == len(side) - 1
-    assert app.status.claim["RAM"] == app.status.resident.buffers.ram.total
+    assert (
+        app.status.claim["RAM"] == grown.resident.buffers.ram.total + grown.resident.runtime_bytes
+    )
     assert grown.finished.tokens == from_scratch(app, model, grown.finished.tokens[:-8])
 
 
@@ -103,3 +106,19 @@ def test_if_it_may_it_spills_into_ram_and_keeps_its_weights_and_its_cache(
     assert (buffers.offloaded.kv, app.condition) == (0, "spilled")
     assert buffers.offloaded.weights == first.resident.buffers.offloaded.weights
     assert buffers.offloaded.total <= spilled.resident.plan.machine.cards[0].budget
+
+
+def test_a_prompt_that_is_shortened_for_want_of_room_is_sampled_as_the_short_one(
+    small_card, app, model
+):
+    """Only the turns that are dropped hold the token that the model likes best."""
+    [liked] = ask(app, model, "!", 1).finished.tokens[:-1]
+    sampling = Sampling(
+        temperature=0, logit_bias={liked: 50}, presence_penalty=100, repeat_last_n=32768
+    )
+    messages = [say("user", "!" * 9000), say("assistant", "?"), say("user", "?")]
+    work = Generate(
+        messages=messages, max_tokens=1, sampling=sampling, drops_turns=True, earlier_tokens=[]
+    )
+    finished = app.submit(model, work, "test").wait(60).finished
+    assert (finished.dropped_messages, finished.tokens[-1]) == (2, liked)

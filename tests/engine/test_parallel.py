@@ -101,7 +101,7 @@ def test_where_the_cache_is_full_requests_wait_and_end_as_they_would_alone(app, 
 
 def test_a_short_embedding_gets_in_beside_a_long_batch(app, add_model):
     model = app.library.resolve(add_model("e", shapes.MINI_LM))
-    batch = app.submit(model, Embed([tokens(400)] * 2000), "test")
+    batch = app.submit(model, Embed(["!" * 400] * 2000), "test")
     assert app.submit(model, Embed(["Hi"]), "test").wait(60).finished.embeddings
     app.cancel(batch)
     assert batch.wait(60).finished.reason == "cancelled"

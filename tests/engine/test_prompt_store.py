@@ -71,15 +71,26 @@ def test_three_chats_go_on_where_they_stopped(app, hardware, model, place):
 
 
 @each_kind
+def test_a_heartbeat_takes_no_chat_s_slot(app, model):
+    app.tune(model, Tuning(slots=2))
+    chats = [ask(app, model, tokens(100, seed)).finished.tokens for seed in range(2)]
+    app._supervisor.post(Heartbeat(model.path))
+    outcomes = [ask(app, model, [*earlier, 7]) for earlier in chats]
+    assert [one.finished.reused_tokens for one in outcomes] == [107, 107]
+    assert [one.finished.restore_seconds for one in outcomes] == [0, 0]
+    assert_sound(app, model, outcomes[0].finished)
+
+
+@each_kind
 def test_a_wrong_cache_would_change_the_reply(app, model):
     """The control: one conversation's state under another's tokens, with sound checksums."""
     right, other = ([*ask(app, model, tokens(500, seed)).finished.tokens] for seed in (1, 2))
     unload(app)
     for path in saved(app):
         header, data = files.read_header(path), path.read_bytes()
-        state = data[len(files.encode(header)) :]
+        state = data[: -len(files.encode(header))]
         swapped = right if header.tokens == other[:-1] else other
-        path.write_bytes(files.encode(structs.replace(header, tokens=swapped[:-1])) + state)
+        path.write_bytes(state + files.encode(structs.replace(header, tokens=swapped[:-1])))
     misled = ask(app, model, right, 24).finished
     assert misled.reused_tokens == len(right) - 1
     assert misled.tokens != from_scratch(app, model, right, 24)
@@ -163,8 +174,8 @@ def test_a_bad_file_is_never_used(app, model, damage):
     data = path.read_bytes()
     damaged = {
         "cut": data[:-999],
-        "flipped": data[:-999] + b"\x7b" * 999,
-        "header": data[:40] + b"\x07" * 9 + data[49:],
+        "flipped": data[:999] + b"\x7b" * 999 + data[1998:],
+        "header": data[:-49] + b"\x07" * 9 + data[-40:],
         "empty": b"",
     }
     path.write_bytes(damaged.get(damage, data))

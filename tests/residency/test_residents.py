@@ -171,6 +171,17 @@ def test_what_is_kept_is_stored_and_comes_back_at_the_next_start(app, hardware, 
         assert again.default_model == c
 
 
+def test_keep_warm_outlasts_a_lower_limit_of_loaded_models(app, models):
+    for model in (kept := models("ab")):
+        app.keep_warm(model)
+    app.start()
+    app.settings.update(max_loaded_models=1)
+    wait_for(lambda: loaded(app) == "b" and status(app, kept[0]).stage == "cold")
+    assert app.settings.now.kept == tuple(model.key for model in kept)
+    app.settings.update(max_loaded_models=4)
+    wait_for(lambda: loaded(app) == "ab")
+
+
 def test_the_kept_model_of_the_first_release_s_settings_loads(hardware, add_model, home):
     path = add_model()
     (home / "preheat/settings.json").write_text(json.dumps({"version": 1, "pinned": path}))
@@ -253,8 +264,8 @@ def test_no_model_gets_more_positions_than_it_can_take(app, models, positions):
     (embedder,) = models("e", shape)
     app.selection.context_for_all = 8192
     with pytest.raises(PreheatError, match=f"600 tokens.*context of {positions}"):
-        app.submit(embedder, Embed([[5] * 600]), "test").wait(60)
-    cut = app.submit(embedder, Embed([[5] * 600], truncate=True), "test").wait(60)
+        app.submit(embedder, Embed(["!" * 600]), "test").wait(60)
+    cut = app.submit(embedder, Embed(["!" * 600], truncate=True), "test").wait(60)
     assert cut.finished.prompt_tokens == positions
 
 

@@ -188,7 +188,19 @@ def test_a_load_that_fails_for_a_larger_context_costs_only_the_request_that_aske
 def test_keeping_another_model_warm_ends_the_first_one_s_turn(single):
     single.keep("A")
     single.keep("B")
-    assert (single.loaded, list(single.state.kept)) == ("B", ["B"])
+    assert (single.loaded, list(single.state.kept)) == ("B", ["A", "B"])
+
+
+def test_kept_models_return_when_the_limit_rises_again(world):
+    world.keep("A")
+    world.keep("B")
+    world(e.SetLimit(1))
+    world.settle()
+    world.after(600)
+    assert (world.loaded, world.loads) == ("B", "AB")
+    world(e.SetLimit(4))
+    world.settle()
+    assert world.loaded == "AB"
 
 
 def test_a_lower_limit_unloads_the_least_recently_used(world):
@@ -431,11 +443,75 @@ def test_a_context_spills_only_if_it_may_and_nothing_else_helps(card):
     assert (grant.context, grant.kv_in_ram, card.loaded) == (16384, True, "AB")
 
 
+def test_a_kept_model_stays_when_another_s_context_needs_its_room(card):
+    card.keep("B")
+    (refusal,) = grow(card, "A", 7000, 8192)
+    assert (refusal.context, refusal.largest, refusal.bound) == (4096, 6144, "kept")
+    assert card.loaded == "AB"
+
+
+def test_a_context_takes_the_last_tenth_of_the_ram_only_as_far_as_it_must(world):
+    world.begin(1, "A")
+    assert grow(world, "A", 4097, 16384)[0].context == 9216
+    world.worker("A", e.Resized, {RAM: 4})
+    assert grow(world, "A", 9300, 16384)[0].context == 9472
+
+
+@pytest.fixture
+def grown(card):
+    """A has taken the rest of the card, and is still answering."""
+    grow(card, "A", 4097, 8192)
+    card.worker("A", e.Resized, {RAM: 1, "GPU": 6})
+    return card
+
+
+def shrunk(world):
+    return world.worker("A", e.Resized, {RAM: 1, "GPU": 4})
+
+
+def test_a_grown_context_shrinks_for_a_newcomer_and_no_model_leaves(grown):
+    grown.answer("A")
+    grown.needs["C"] = {RAM: 1, "GPU": 2}
+    assert grown.submit(3, "C") == [e.Shrink(grown.state.instances["A"].generation, 4096)]
+    assert kinds(shrunk(grown)) == [e.Start]
+    assert grown.loaded == "ABC"
+
+
+def test_a_busy_context_shrinks_after_its_reply_and_before_any_later_one(grown):
+    grown.keep("B")
+    grown.needs["C"] = {RAM: 1, "GPU": 2}
+    assert grown.submit(3, "C") + grown.submit(4, "A") == []
+    assert kinds(grown.answer("A")) == [e.Shrink]
+    assert kinds(shrunk(grown)) == [e.Start, e.Run]
+
+
+def test_a_grown_context_shrinks_for_another_context_even_if_it_is_kept(grown):
+    grown.answer("A")
+    grown.keep("A")
+    grown.begin(3, "B")
+    assert kinds(grow(grown, "B", 5000, 8192)) == [e.Shrink]
+    assert [effect.context for effect in shrunk(grown)] == [6144]
+
+
+def test_a_grown_context_shrinks_for_a_kept_model(grown):
+    grown.answer("A")
+    grown.needs["C"] = {RAM: 1, "GPU": 2}
+    assert kinds(grown.keep("C")) == [e.Shrink]
+    assert kinds(shrunk(grown)) == [e.Start]
+
+
+def test_a_grown_context_shrinks_once_idle_if_another_program_takes_its_device(grown):
+    assert grown(e.MemoryRead({RAM: 20, "GPU": 9})) == []
+    grown.answer("A")
+    assert grown(e.MemoryRead({RAM: 2, "GPU": 10})) == []
+    assert kinds(grown(e.MemoryRead({RAM: 20, "GPU": 9}))) == [e.Shrink]
+
+
 def test_stored_prompts_get_spare_ram_and_give_it_up_to_models_and_other_programs():
     world = World({"A": 2 * GIB, "B": 10 * GIB}, capacity={RAM: 16 * GIB})
     world.serve(1, "A")
     world.serve(2, "B")
-    world(e.RamRead(12 * GIB))
+    world(e.MemoryRead({RAM: 12 * GIB}))
     first = world.state.instances["A"].generation
     allowed = [x.budget for x in world.log if isinstance(x, e.Allow) and x.generation == first]
     assert allowed == [4 * GIB, GIB // 2, 0]

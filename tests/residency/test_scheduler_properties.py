@@ -20,6 +20,8 @@ class Chaos:
     def __init__(self, seed):
         self.chance = chance = random.Random(seed)
         needs = {n: {RAM: chance.randint(1, 7), "GPU": chance.randint(1, 12)} for n in NAMES}
+        if seed % 3 == 2:  # small models leave room for contexts to grow, and so to shrink
+            needs = {n: {RAM: chance.randint(1, 3), "GPU": chance.randint(1, 4)} for n in NAMES}
         needs["A"].pop("GPU")
         limit = chance.choice([1, 2, 4])
         self.world = World(needs, capacity={RAM: 12, "GPU": 10}, limit=limit, manual=True)
@@ -49,6 +51,8 @@ class Chaos:
             world.ready(name)
         elif instance.stage != "ready":
             world.worker(name, *((e.Exited, CRASH) if instance.stage == "stopping" else (e.Freed,)))
+        elif instance.shrinking:
+            world.worker(name, e.Resized, instance.grown.claim)
         elif instance.checking:
             world.worker(name, e.Ponged)
         elif instance.wish and not instance.wish.sizing:
@@ -94,6 +98,8 @@ class Chaos:
             lambda: world(e.Release(name, "asked")): 1,
             lambda: world(e.Vacate(chance.choice([name, None]), "a game", 5)): 1,
             lambda: world(e.Resumed()): 1,
+            lambda: world(e.SetLimit(chance.choice([world.state.limit, 4]))): 1,
+            lambda: world(e.MemoryRead({"GPU": chance.choice([5, 10])})): 1,
             lambda: world.faults.update({name: chance.choice([None, PreheatError("gone")])}): 1,
         }
         chance.choices(list(actions), actions.values())[0]()

@@ -156,6 +156,7 @@ def test_a_reranker_orders_documents(add_model, tiny, http):
     )
     documents = ["one", {"text": "another"}, "long " * 2000]
     body = {"model": "rank", "query": "Which?", "documents": documents, "return_documents": True}
+    body["truncate"] = True
     results = http.post("/v1/rerank", json=body).json()["results"]
     scores = [result["relevance_score"] for result in results]
     assert (scores == sorted(scores, reverse=True), len(set(scores))) == (True, 3)

@@ -49,6 +49,15 @@ def test_the_least_recently_used_go_before_a_new_one_is_written(folder):
     assert names(folder) == ["a", "e"]
 
 
+def test_a_draft_holds_its_room_before_it_is_written(folder):
+    def write(draft):
+        assert (folder.size(), save(folder, "b")) == (200, None)
+        draft.write_bytes(bytes(150))
+
+    assert folder.save_with("a", 200, write, folder.rules().epoch)
+    assert folder.size() == 150
+
+
 @pytest.mark.parametrize("meanwhile", [Conversations.clear, lambda folder: folder.set_limit(0)])
 def test_a_save_that_is_under_way_is_not_kept_after_a_clear(folder, meanwhile):
     class Parts(list):

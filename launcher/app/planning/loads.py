@@ -17,7 +17,7 @@ from launcher.common.cache import digest
 from launcher.common.errors import PreheatError
 from launcher.forecast.basis import Basis
 from launcher.forecast.fit import Fit
-from launcher.forecast.footprint import longest_context, sample_contexts
+from launcher.forecast.footprint import most_tokens, sample_contexts
 from launcher.forecast.growth import GrowingContext
 from launcher.forecast.machine import Card
 from launcher.forecast.placement import excess, usable_cards
@@ -151,7 +151,7 @@ class LoadPlanner:
             read_ahead=streams or not forecast.always_cold,
             filled_bytes=basis.filled_bytes(options, found) if roomy else 0,
             saving=saving,
-            grows_to=longest_context(model.facts) if sizing.target.grows else None,
+            grows_to=most_tokens(model.facts) if sizing.target.grows else None,
             chunk_tokens=_chunk_tokens(model.facts, found, options),
             cpus=cpus if options.threads <= len(cpus) else (),
             computes_on_cpu=on_cpu,
@@ -183,7 +183,8 @@ class LoadPlanner:
         machine = self._forecaster.machine(holdings, max_age=0)
         room = room_beside(capacity_of(machine), holdings)[RAM]
         now = resident.buffers
-        roomy = not now.devices and now.ram.total * wanted / now.context < room
+        linear = model.facts.kind == "chat"  # an embedding model's batch grows with its context
+        roomy = linear and not now.devices and now.ram.total * wanted / now.context < room
         basis = self._forecaster.basis(
             model, tuning, machine=machine, ask=not roomy, detailed=False
         )
@@ -201,6 +202,7 @@ class LoadPlanner:
             kv_in_ram=resident.kv_in_ram,
             may_spill=may_spill,
             spilled=spilled,
+            runtime_bytes=resident.runtime_bytes,
         )
 
     def await_memory(self, claim: Room, expected: Room) -> None:

@@ -1,9 +1,10 @@
-"""Tells the scheduler how much RAM there is, so that stored prompts give way to other programs,
-and clears up after workers that were killed as they saved."""
+"""Tells the scheduler how much memory there is, so that stored prompts and grown contexts give way
+to other programs, and clears up after workers that were killed as they saved."""
 
 from launcher.app.conversations import SavedConversations
 from launcher.app.planning.forecaster import Forecaster
-from launcher.residency.events import RamRead
+from launcher.forecast.room import RAM, Room, capacity_of
+from launcher.residency.events import MemoryRead
 from launcher.residency.supervisor import Supervisor
 
 _INTERVAL_SECONDS = 5.0
@@ -26,9 +27,16 @@ class MemoryWatch:
     def interval(self) -> float | None:
         return _INTERVAL_SECONDS if self._supervisor.snapshot.residents else None
 
+    def _capacity(self) -> Room:
+        """Reading a card wakes it, so that is done only while a context has grown on one."""
+        holdings = self._supervisor.snapshot.holdings
+        if any(holding.least and holding.claim.keys() - {RAM} for holding in holdings):
+            return capacity_of(self._forecaster.machine())
+        return {RAM: self._forecaster.ram_capacity()}
+
     def look(self) -> None:
         if self._supervisor.snapshot.residents:
-            self._supervisor.post(RamRead(self._forecaster.ram_capacity()))
+            self._supervisor.post(MemoryRead(self._capacity()))
         if self._untidy:
             self._untidy = False
             self._conversations.tidy()

@@ -19,15 +19,18 @@ def _state(residents: Residents, status: Status) -> dict[str, Any]:
 
 
 def model_report(residents: Residents, status: Status) -> dict[str, Any]:
-    buffers = status.resident.buffers if status.resident else None
+    resident, stored = status.resident, status.stored_bytes
+    buffers = resident.buffers if resident else None
+    own_ram = resident.buffers.ram.total + resident.runtime_bytes if resident else 0
     return {
         "name": status.target.model.name if status.target else None,
         "keep_warm": status.kept,
         **_state(residents, status),
         "context": buffers.context if buffers else None,
-        "ram_bytes": buffers.ram.total if buffers else None,
+        "ram_bytes": own_ram + stored if buffers else None,
+        "ram_limit_bytes": own_ram + max(stored, status.prompt_budget) if buffers else None,
         "vram_bytes": buffers.offloaded.total if buffers else None,
-        "stored_prompts_bytes": status.stored_bytes if buffers else None,
+        "stored_prompts_bytes": stored if buffers else None,
         "waits_for": status.waits_for,
         "makes_way_for": status.makes_way_for,
     }

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from launcher.chat.requests import Generate, Int32, Sampling
 from launcher.common.parsing import MIN_CONTEXT
-from launcher.forecast.footprint import longest_context
+from launcher.forecast.footprint import most_tokens
 from launcher.models.model import Model
 from launcher.residency.target import Needs
 from launcher.server import fields
@@ -50,7 +50,7 @@ class Options(Sampling, frozen=True, kw_only=True):
     use_mlock: bool | None = None
 
     def needs(self, model: Model) -> Needs:
-        context = max(MIN_CONTEXT, min(self.num_ctx, longest_context(model.facts)))
+        context = max(MIN_CONTEXT, min(self.num_ctx, most_tokens(model.facts)))
         return replace(
             Needs.from_options(asdict(self)), context=context if self.num_ctx > 0 else None
         )

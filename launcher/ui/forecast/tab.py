@@ -294,7 +294,6 @@ class ForecastTab(QWidget):
             self.context.setText(f"{fit.buffers.context:,}")
         self._fits_up_to.setText("" if pending else wording.largest_context_text(estimate))
         self.grows.setChecked(estimate.tuning.context is None)
-        self.grows.setVisible(basis.model.facts.kind == "chat")
         self._memory_bars.display(estimate)
         self._memory_bars.setVisible(not basis.failure)
         self._memory_basis.setText(wording.memory_basis(estimate))

@@ -1,17 +1,27 @@
-"""A cached prompt as a file: a header, the engine's state, then the checkpoints.
+"""A cached prompt as a file: the engine's state, then the checkpoints, then a header.
 
-Everything has a checksum, so a state that is cut or corrupt never reaches the engine.
+The state comes first, in the engine's own file format, so that the engine can write and read it
+without a copy in RAM. Everything has a checksum, so a corrupt state never reaches the engine.
 """
 
-import mmap
+import os
+import struct
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+from msgspec.structs import replace
 
+from launcher.common.units import MIB
+from launcher.worker.prompts.cached import Checkpoint
+
+# A state starts differently in RAM and in a file. The file's start is llama.h's
+# LLAMA_STATE_SEQ_MAGIC and LLAMA_STATE_SEQ_VERSION, and an empty list of tokens.
+_START_IN_RAM_BYTES = 8
+_START_IN_A_FILE = struct.pack("=III", 0x67677371, 4, 0)
+_TAIL = struct.Struct("<II")  # the header's size and checksum
 _MAX_HEADER_BYTES = 2**27
 
 
@@ -25,20 +35,53 @@ class Header(msgspec.Struct, frozen=True):
     tokens: list[int]
     settled: int
     seconds_per_token: float
-    parts: list[Part]  # the state, then each checkpoint
+    parts: list[Part] = []  # the state, then each checkpoint
 
 
 def encode(header: Header) -> bytes:
     body = msgspec.msgpack.encode(header)
-    return len(body).to_bytes(4, "little") + zlib.crc32(body).to_bytes(4, "little") + body
+    return body + _TAIL.pack(len(body), zlib.crc32(body))
 
 
-def part_of(length: int, data: Any) -> Part:
-    return Part(length, len(data), zlib.crc32(data))
+def _after_the_state(header: Header, state: Part, checkpoints: Sequence[Checkpoint]) -> list[Any]:
+    parts = [Part(length, len(data), zlib.crc32(data)) for length, data in checkpoints]
+    return [*(data for _, data in checkpoints), encode(replace(header, parts=[state, *parts]))]
+
+
+def contents(header: Header, state: bytearray, checkpoints: Sequence[Checkpoint]) -> list[Any]:
+    """Returns the pieces of the file for a state that is in RAM."""
+    body = memoryview(state)[_START_IN_RAM_BYTES:]
+    checksum = zlib.crc32(body, zlib.crc32(_START_IN_A_FILE))
+    part = Part(len(header.tokens), len(_START_IN_A_FILE) + len(body), checksum)
+    return [_START_IN_A_FILE, body, *_after_the_state(header, part, checkpoints)]
+
+
+def largest_size(header: Header, state_size: int, checkpoints: Sequence[Checkpoint]) -> int:
+    """Returns the most bytes that the file can have, before its checksums are known."""
+    widest = [Part(2**32, 2**63, 2**32)] * (1 + len(checkpoints))
+    blobs = len(_START_IN_A_FILE) + state_size + sum(len(data) for _, data in checkpoints)
+    return blobs + len(encode(replace(header, parts=widest)))
+
+
+def complete(path: Path, header: Header, checkpoints: Sequence[Checkpoint]) -> None:
+    """Appends the rest to a state that the engine has written."""
+    size = path.stat().st_size
+    with path.open("r+b") as stream:
+        state = Part(len(header.tokens), size, _checksum(stream, size))
+        stream.writelines(_after_the_state(header, state, checkpoints))
+
+
+def _checksum(stream: IO[bytes], size: int) -> int:
+    checksum = 0
+    for start in range(0, size, MIB):
+        checksum = zlib.crc32(stream.read(min(MIB, size - start)), checksum)
+    return checksum
 
 
 def _read_header(stream: IO[bytes]) -> Header:
-    size, checksum = (int.from_bytes(stream.read(4), "little") for _ in range(2))
+    stream.seek(-_TAIL.size, os.SEEK_END)
+    size, checksum = _TAIL.unpack(stream.read())
+    stream.seek(-_TAIL.size - size, os.SEEK_END)
     body = stream.read(min(size, _MAX_HEADER_BYTES))
     if zlib.crc32(body) != checksum:
         raise ValueError("corrupt")
@@ -51,25 +94,20 @@ def read_header(path: Path) -> Header:
         return _read_header(stream)
 
 
-@contextmanager
-def read_parts(path: Path, longest: int) -> Iterator[Sequence[tuple[int, memoryview]]]:
-    """The state, then the checkpoints of up to `longest` tokens, each with its length. They are
-    valid within the block. Raises `OSError` or `ValueError`."""
+def check_and_read(path: Path, longest: int, fits: Callable[[int], bool]) -> list[Checkpoint]:
+    """Checks the state, and returns the last checkpoint of up to `longest` tokens, with as many
+    earlier ones as `fits` allows by their bytes. Raises `OSError` or `ValueError`."""
     with path.open("rb") as stream:
-        header, offset = _read_header(stream), stream.tell()
-        # A private mapping is writable, as ctypes wants, and nothing is copied.
-        with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY) as mapping:
-            views: list[tuple[int, memoryview]] = []
-            try:
-                for part in header.parts:
-                    if not views or part.length <= longest:
-                        views.append(
-                            (part.length, memoryview(mapping)[offset : offset + part.size])
-                        )
-                        if part_of(part.length, views[-1][1]) != part:
-                            raise ValueError("corrupt")
-                    offset += part.size
-                yield views
-            finally:
-                for _, view in views:
-                    view.release()
+        state, *parts = _read_header(stream).parts
+        stream.seek(0)
+        if _checksum(stream, state.size) != state.checksum:
+            raise ValueError("corrupt")
+        parts = [part for part in parts if part.length <= longest]
+        while parts and not fits(sum(part.size for part in parts)) and len(parts) > 1:
+            stream.seek(parts.pop(0).size, os.SEEK_CUR)
+        checkpoints = [Checkpoint(part.length, bytearray(part.size)) for part in parts]
+        for part, (_, data) in zip(parts, checkpoints, strict=True):
+            stream.readinto(data)
+            if zlib.crc32(data) != part.checksum:
+                raise ValueError("corrupt")
+        return checkpoints

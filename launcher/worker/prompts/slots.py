@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -33,11 +35,15 @@ class Match(NamedTuple):
 
 
 class Slots:
+    """Invariant: no copy of a state is made in RAM unless `budget` has room for it. The one
+    exception is the checkpoint from which a prompt that comes from disk goes on."""
+
     def __init__(self, context: Context, store: Store, count: int) -> None:
         self._context = context
         self._store = store
         self.all = [Slot(id=number) for number in range(count)]
-        self.budget = 0  # bytes of RAM for stored prompts and checkpoints
+        self.budget = 0  # bytes of RAM for stored prompts, checkpoints and passing copies
+        self._carried: dict[Slot, bytearray] = {}  # while the cache is made anew
 
     @property
     def has_free(self) -> bool:
@@ -129,7 +135,7 @@ class Slots:
     def _restore(self, entry: Entry, tokens: list[int]) -> Slot | None:
         length, slot = self._reusable(entry, tokens), None
         try:
-            with self._store.opened(entry, length) as (state, checkpoints):
+            with self._store.opened(entry, length, self._reserve) as (state, checkpoints):
                 slot = self._vacate()
                 self.make_room(len(entry.tokens))
                 if not self._context.set_state(slot.id, state):
@@ -178,10 +184,15 @@ class Slots:
         self.clear(slot)
         return slot
 
+    @property
+    def _free_cells(self) -> int:
+        """Shared cells are counted for each slot that has them."""
+        return self._context.size - sum(len(slot.tokens) for slot in self.all)
+
     def make_room(self, cells: int) -> None:
-        """Empties idle slots until so many more tokens fit. Shared cells are counted for each."""
+        """Empties idle slots until so many more tokens fit."""
         for slot in self._idle():
-            if sum(len(one.tokens) for one in self.all) + cells <= self._context.size:
+            if cells <= self._free_cells:
                 return
             self._save(slot)
             self.clear(slot)
@@ -195,40 +206,67 @@ class Slots:
             copy.used = slot.used
             return copy
         size = self._context.state_size(slot.id)
-        in_ram = size <= self.budget and store.costs.gain(length, size, on_disk=False) > 0
-        if not (in_ram or store.suits_disk(length, size)):
+        if store.costs.gain(length, size, on_disk=False) <= 0:
             return None
-        state = self._context.state(slot.id)
-        return store.add(slot, state) if state else None
+        if size <= self.budget:
+            store.drop_earlier_turns(slot)
+        if state := self._copy(slot):
+            return store.add(slot, state)
+        if store.suits_disk(length, size):
+            return store.add_on_disk(slot, size, partial(self._context.write_state, slot.id))
+        return None
+
+    def _copy(self, slot: Slot, *, partial: bool = False) -> bytearray | None:
+        """Returns its state, if the budget has room for that."""
+        fits = self._reserve(self._context.state_size(slot.id, partial=partial))
+        return self._context.state(slot.id, partial=partial) if fits else None
+
+    def _reserve(self, size: int) -> bool:
+        """Moves stored prompts to disk until so many more bytes fit. Says whether they do."""
+        if size + self._bytes_with([]) > self.budget:
+            return False
+        self._evict_down_to(self.budget - size)
+        if self.stored_bytes() + size > self.budget:
+            self._store.finish_writing()
+        return self.stored_bytes() + size <= self.budget
 
     def checkpoint(self, slot: Slot, sparing: Sequence[int]) -> None:
         """When there are too many, the one goes that is nearest to the one before it."""
-        context, length = self._context, len(slot.tokens)
+        length = len(slot.tokens)
         if slot.checkpoint_before(length) == length or slot.fleeting:
             return
-        fits = context.state_size(slot.id, partial=True) <= self.budget
-        if fits and (data := context.state(slot.id, partial=True)):
+        self.trim(self._context.state_size(slot.id, partial=True))
+        if data := self._copy(slot, partial=True):
             slot.checkpoints.append(Checkpoint(length, data))
         if len(slot.checkpoints) > _MOST_CHECKPOINTS:
             lengths = [0, *(one.length for one in slot.checkpoints[:-1])]
             _, surplus = min(pairwise(lengths), key=lambda p: (p[1] in sparing, p[1] - p[0]))
             slot.checkpoints = [one for one in slot.checkpoints if one.length != surplus]
-        self.trim()
 
     def stored_bytes(self, *, leaving_too: bool = True) -> int:
         entries = [e for e in self._store.entries if e.state and (leaving_too or not e.leaving)]
+        return self._bytes_with(entries)
+
+    def _bytes_with(self, entries: list[Entry]) -> int:
+        """Counts what the slots hold outside the engine, and those entries."""
         blobs = {
             id(c.data): len(c.data or b"") for one in (*self.all, *entries) for c in one.checkpoints
         }
-        return sum(entry.size for entry in entries) + sum(blobs.values())
+        carried = sum(map(len, self._carried.values()))
+        return sum(entry.size for entry in entries) + sum(blobs.values()) + carried
 
-    def trim(self) -> None:
-        """To the budget: stored prompts go to disk first, and then checkpoints are dropped."""
+    def _evict_down_to(self, most: int) -> None:
         for entry in sorted(self._store.entries, key=lambda one: one.used):
-            if entry.state and self.stored_bytes(leaving_too=False) > self.budget:
+            if entry.state and self.stored_bytes(leaving_too=False) > most:
                 self._store.evict(entry)
+
+    def trim(self, spare: int = 0) -> None:
+        """Keeps to the budget, with `spare` bytes left if it has so many. Stored prompts go to
+        disk first, and then checkpoints are dropped."""
+        most = self.budget - spare if spare <= self.budget else self.budget
+        self._evict_down_to(most)
         for slot in sorted(self.all, key=lambda one: (one.busy, one.used)):
-            while slot.checkpoints and self.stored_bytes(leaving_too=False) > self.budget:
+            while slot.checkpoints and self.stored_bytes(leaving_too=False) > most:
                 slot.checkpoints = slot.checkpoints[1:]
 
     def forget_if_cleared(self) -> None:
@@ -238,18 +276,59 @@ class Slots:
                 if not slot.busy:
                     self.clear(slot)
 
-    def grow(self, size: int, kv_in_ram: bool) -> bool:
-        """Carries every slot over into a larger cache. One that does not survive is empty."""
-        context = self._context
-        states = {slot: context.state(slot.id) for slot in self.all if slot.tokens}
-        grown = context.reopen(size, kv_in_ram)
-        while states:
-            slot, state = states.popitem()
-            if not (state and context.set_state(slot.id, state)):
+    # A cache of another size.
+
+    def resize(self, size: int, kv_in_ram: bool) -> bool:
+        """Carries the slots over into a new cache: in RAM as far as the budget goes, or else
+        through the store. One that has no way across is empty afterwards."""
+        self.make_room(self._context.size - size)
+        held = sorted((s for s in self.all if s.tokens), key=lambda s: (not s.busy, -s.used))
+        for slot in held:
+            stored = self._store.copy_of(slot)
+            if not (stored and stored.state) and (state := self._copy(slot)):
+                self._carried[slot] = state
+            else:
+                self._save(slot)
+        if self.stored_bytes() > self.budget:
+            self._store.finish_writing()
+        resized = self._context.reopen(size, kv_in_ram)
+        for slot in held:
+            if not self._bring_back(slot):
                 self.clear(slot)
-        return grown
+        return resized
+
+    def _bring_back(self, slot: Slot) -> bool:
+        if state := self._carried.pop(slot, None):
+            return self._context.set_state(slot.id, state)
+        if entry := self._store.copy_of(slot):
+            with suppress(OSError, ValueError), self._store.opened(entry, 0, self._reserve) as kept:
+                return self._context.set_state(slot.id, kept[0])
+        return False
 
     # While no request waits.
+
+    def touch(self, token: int) -> None:
+        """Runs one token through the model and takes it back, so that no conversation is lost.
+        Where it could not be taken back, none is run."""
+        context = self._context
+        slot = min((s for s in self.all if not s.busy), key=lambda s: (bool(s.tokens), s.used))
+        if self._free_cells == 0 and context.rewinds:
+            longest = max(self.all, key=lambda one: len(one.tokens))
+            if longest.tokens[-1] >= 0:  # an image cannot be cut
+                self.rewind(longest, len(longest.tokens) - 1)
+                longest.settled, longest.unread = min(longest.settled, len(longest.tokens)), None
+        needs_state = context.is_recurrent and bool(slot.tokens)
+        state = self._copy(slot, partial=True) if needs_state else None
+        if self._free_cells < 1 or (needs_state and not state):
+            return
+        position, taken_back = position_after(slot.tokens, len(slot.tokens)), False
+        try:
+            context.decode([(slot.id, position, [token], True)])
+            restored = not state or context.set_state(slot.id, state, partial=True)
+            taken_back = bool(slot.tokens) and restored and context.cut(slot.id, position)
+        finally:
+            if not taken_back:
+                self.clear(slot)
 
     def read_ahead(self, between_turns: list[int]) -> bool:
         """Reads the start of one conversation's next turn, which is the same whatever is asked.
@@ -258,7 +337,7 @@ class Slots:
         if slot is None:
             return False
         tokens, slot.unread = [*(slot.unread or ()), *between_turns[:_MOST_READ_AHEAD]], None
-        if tokens and sum(len(one.tokens) for one in self.all) + len(tokens) < self._context.size:
+        if tokens and len(tokens) < self._free_cells:
             try:
                 position = position_after(slot.tokens, len(slot.tokens))
                 self._context.decode([(slot.id, position, tokens, False)])

@@ -2,12 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from launcher.storage.conversations import Conversations
 from launcher.worker.messages import Saving
@@ -43,7 +42,7 @@ def _finished(path: Path) -> "Future[Path | None]":
 
 
 class Store:
-    """Only the batch loop's thread may use it. Files are written on another."""
+    """Only the batch loop's thread may use it. States in RAM are written on another."""
 
     def __init__(self, saving: Saving) -> None:
         self.costs = Costs(saving.disk_rate)
@@ -53,6 +52,7 @@ class Store:
         self._disk = ThreadPoolExecutor(1, "prompt-files")
         self._listing: Future[list[Entry]] | None = self._disk.submit(self._list)
         self._entries: list[Entry] = []
+        self._open: Entry | None = None  # it is being restored, so it stays where it is
 
     def _list(self) -> list[Entry]:
         entries = []
@@ -106,25 +106,60 @@ class Store:
         return size < self._rules.limit and self.costs.gain(length, size, on_disk=True) > 0
 
     def add(self, cached: Cached, state: bytearray) -> Entry:
-        """Earlier turns of the same conversation leave RAM."""
-        for earlier in self._earlier_turns(cached):
-            self._drop_from_ram(earlier)
+        return self._add(cached, len(state), list(cached.checkpoints), state=state)
+
+    def add_on_disk(
+        self, cached: Cached, size: int, write_state: Callable[[Path], None]
+    ) -> Entry | None:
+        """Has the engine write a state for which RAM has no room, and waits for that."""
+        header = self._header(cached)
+
+        def write(path: Path) -> None:
+            write_state(path)
+            files.complete(path, header, cached.checkpoints)
+
+        earlier = (other.file.result() for other in self._earlier_turns(cached) if other.file)
+        room = files.largest_size(header, size, cached.checkpoints)
+        replaced = list(filter(None, earlier))
+        path = self._folder.save_with(self._key, room, write, self._rules.epoch, replaced)
+        if not path:
+            return None
+        _touch(path, cached.used)
+        return self._add(cached, size, _lengths_only(cached.checkpoints), file=_finished(path))
+
+    def _add(
+        self,
+        cached: Cached,
+        size: int,
+        checkpoints: list[Checkpoint],
+        state: bytearray | None = None,
+        file: "Future[Path | None] | None" = None,
+    ) -> Entry:
         entry = Entry(
             tokens=list(cached.tokens),
             settled=cached.settled,
-            checkpoints=list(cached.checkpoints),
+            checkpoints=checkpoints,
             used=cached.used,
-            size=len(state),
+            size=size,
             state=state,
+            file=file,
         )
         self._entries = [*sorted(self.entries, key=lambda e: e.used)[1 - _MOST_ENTRIES :], entry]
         return entry
+
+    def _header(self, cached: Cached) -> files.Header:
+        return files.Header(cached.tokens, cached.settled, self.costs.seconds_per_token or 0.0)
+
+    def drop_earlier_turns(self, cached: Cached) -> None:
+        """Frees the RAM of this conversation's earlier turns."""
+        for earlier in self._earlier_turns(cached):
+            self._drop_from_ram(earlier)
 
     def _earlier_turns(self, cached: Cached) -> list[Entry]:
         return [
             entry
             for entry in self.entries
-            if entry is not cached
+            if entry not in (cached, self._open)
             and entry.used <= cached.used
             and entry.is_continued_by(cached.tokens)
         ]
@@ -133,15 +168,14 @@ class Store:
         """Has it written to disk, if that is allowed and worth it."""
         if entry.file or not entry.state or not self.suits_disk(len(entry.tokens), entry.size):
             return
-        blobs = [(len(entry.tokens), entry.state), *entry.checkpoints]
+        header, state, checkpoints = self._header(entry), entry.state, entry.checkpoints
         earlier = [other.file for other in self._earlier_turns(entry) if other.file]
-        rate, epoch = self.costs.seconds_per_token or 0.0, self._rules.epoch
+        epoch = self._rules.epoch
 
         def work() -> Path | None:
-            parts = [files.part_of(*blob) for blob in blobs]
-            header = files.encode(files.Header(entry.tokens, entry.settled, rate, parts))
+            contents = files.contents(header, state, checkpoints)
             replaced = list(filter(None, (file.result() for file in earlier)))
-            path = self._folder.save(self._key, [header, *(b[1] for b in blobs)], epoch, replaced)
+            path = self._folder.save(self._key, contents, epoch, replaced)
             if path:
                 _touch(path, entry.used)
             return path
@@ -149,14 +183,15 @@ class Store:
         entry.file = self._disk.submit(work)
 
     def evict(self, entry: Entry) -> None:
-        """From RAM to disk."""
-        self.write(entry)
-        self._drop_from_ram(entry)
+        """Moves it from RAM to disk, unless it is being restored."""
+        if entry is not self._open:
+            self.write(entry)
+            self._drop_from_ram(entry)
 
     def _drop_from_ram(self, entry: Entry) -> None:
         def drop(_: object = None) -> None:
             entry.state = None
-            entry.checkpoints = [Checkpoint(one.length, None) for one in entry.checkpoints]
+            entry.checkpoints = _lengths_only(entry.checkpoints)
 
         entry.leaving = True
         if entry.file:
@@ -168,10 +203,14 @@ class Store:
         self._disk.submit(lambda: None).result()
 
     @contextmanager
-    def opened(self, entry: Entry, longest: int) -> Iterator[tuple[Any, list[Checkpoint]]]:
-        """Its state, which is valid within the block, and its checkpoints of up to `longest`
-        tokens. Raises `OSError` or `ValueError` if it cannot be used, and then forgets it."""
+    def opened(
+        self, entry: Entry, longest: int, fits: Callable[[int], bool]
+    ) -> Iterator[tuple[bytearray | Path, list[Checkpoint]]]:
+        """Gives its state, or the file that starts with it, and its checkpoints of up to `longest`
+        tokens. `fits` says whether RAM has room for so many bytes of those. Raises `OSError` or
+        `ValueError` if it cannot be used, and then forgets it."""
         entry.used, checkpoints, state = time.time(), entry.checkpoints, entry.state
+        self._open = entry
         path = entry.path
         try:
             if path:
@@ -179,8 +218,7 @@ class Store:
             if state:
                 yield state, [one for one in checkpoints if one.length <= longest]
             elif path:
-                with files.read_parts(path, longest) as parts:
-                    yield parts[0][1], [Checkpoint(n, bytearray(data)) for n, data in parts[1:]]
+                yield path, files.check_and_read(path, longest, fits)
             else:
                 raise ValueError("it has left RAM, and could not be written")
         except (OSError, ValueError):
@@ -188,6 +226,12 @@ class Store:
             if path:
                 _delete(path)
             raise
+        finally:
+            self._open = None
+
+
+def _lengths_only(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    return [Checkpoint(one.length, None) for one in checkpoints]
 
 
 def _touch(path: Path, used: float) -> None:
