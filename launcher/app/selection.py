@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from launcher.app.library.library import Library, Move
 from launcher.chat.history import with_opening
-from launcher.chat.requests import Generate, Sampling
+from launcher.chat.requests import Generate, Messages, Sampling
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import MIN_CONTEXT
 from launcher.models.model import Model, split_key
@@ -55,10 +55,12 @@ class Selection:
                 self._settings.update(chosen=move.after)
 
     def model_at(self, key: str | None) -> Model | None:
-        """A loaded model stays usable when its file is gone."""
+        """A loaded model stays usable when its file is gone. It never stands in for another tag."""
         listed = self._library.at(key)
         resident = self._snapshot().of(key and split_key(key)[0]).resident
-        return resident.target.model if resident and (not listed or listed.problem) else listed
+        loaded = resident and resident.target.model
+        is_gone = not listed or (listed.problem and not listed.preset.refusal)
+        return loaded if loaded and is_gone and key in (loaded.key, loaded.path) else listed
 
     @property
     def chosen(self) -> Model | None:
@@ -103,8 +105,7 @@ class Selection:
             )
         if model is None:
             raise self._library.missing(name, hint)
-        if model.problem:
-            raise PreheatError(f"{model.name}: {model.problem}", "bad-file")
+        model.require_usable()
         return model
 
     def tuning_of(self, model: Model) -> Tuning:
@@ -139,6 +140,14 @@ class Selection:
             sampling=_with(dict(now.sampling), model.key, None if plain else sampling),
         )
 
+    def _with_opening(self, model: Model, work: Generate, messages: Messages) -> Messages:
+        """In a chat, Ollama gives a Go template the examples before the client's system prompt."""
+        examples = () if work.earlier_tokens else model.preset.messages
+        is_chat = work.earlier_tokens is None
+        if model.preset.go_template and is_chat and messages[0]["role"] == "system":
+            return [*examples, *messages]
+        return with_opening(messages, self.system_prompt_of(model), examples)
+
     def with_defaults(self, model: Model, work: Generate) -> Generate:
         """Fills in what a request leaves open. A measurement is left as it is."""
         work = replace(work, drops_tools=self._settings.now.ignore_unusable_tools)
@@ -146,12 +155,12 @@ class Selection:
             return work
         options, messages = model.preset.options, work.messages
         if messages and work.prompt is None:
-            examples = () if work.earlier_tokens else model.preset.messages
-            messages = with_opening(messages, self.system_prompt_of(model), examples)
+            messages = self._with_opening(model, work, messages)
         longest, context = options.get("num_predict", 0), options.get("num_ctx", 0)
         return replace(
             work,
             messages=messages,
+            go_template=work.go_template or model.preset.go_template,
             sampling=work.sampling.over(self.sampling_of(model)),
             stop=work.stop or tuple(options.get("stop", ())),
             max_tokens=longest if work.max_tokens is None and longest > 0 else work.max_tokens,

@@ -91,7 +91,10 @@ class _Markers:
             if len(marker.strip()) > 1 and (marker in self._tokens or not _SWITCH.search(marker))
         }
         self.pattern = re.compile(_any_of(markers))
-        first_characters = _any_of({marker[0] for marker in markers})
+        # A letter is flagged only within a whole marker, or the names of fields would be too.
+        words = {marker for marker in markers if marker[0].isalnum()}
+        signs = _any_of({marker[0] for marker in markers - words})
+        first_characters = f"{signs}|(?={_any_of(words)})."
         switches = _any_of(filter(_SWITCH.search, markers))
         self.starts = re.compile(first_characters)
         self.typed_starts = re.compile(f"(?!{switches})(?:{first_characters})")

@@ -3,7 +3,7 @@
 import json
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -47,7 +47,10 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
 
 
-def _in_time(value: Any) -> Any:
+def within_limits(value: Any) -> Any:
+    """Returns the value, unless the template has run for too long or has made too long a text."""
+    if isinstance(value, str) and len(value) > _MAX_PROMPT_CHARACTERS:
+        raise OverflowError("its output has no end")
     if time.monotonic() > _deadline.get():
         raise TimeoutError(f"it was still running after {MAX_SECONDS:g} s")
     return value
@@ -55,7 +58,7 @@ def _in_time(value: Any) -> Any:
 
 class _Sandbox(SandboxedEnvironment):
     def call(self, /, *arguments: Any, **options: Any) -> Any:
-        return _in_time(super().call(*arguments, **options))
+        return within_limits(super().call(*arguments, **options))
 
 
 @lru_cache(maxsize=8)
@@ -64,7 +67,7 @@ def _compiled(source: str) -> jinja2.Template:
     environment = _Sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
     )
-    environment.filters["in_time"] = _in_time
+    environment.filters["in_time"] = within_limits
     environment.filters["tojson"] = _to_json
     environment.globals.update(raise_exception=_refuse, strftime_now=time.strftime)
     tree = environment.parse(source)
@@ -86,12 +89,12 @@ def time_limit() -> Iterator[None]:
         _deadline.reset(token)
 
 
-def render(source: str, values: dict[str, Any]) -> str:
+def collect(output: Iterable[str]) -> str:
+    """Runs a template by taking its output, within the limits, and words any failure."""
     parts, length = [], 0
     try:
         with time_limit():
-            # Some templates change their values, so they get a copy.
-            for part in _compiled(source).generate(pickle.loads(pickle.dumps(values))):
+            for part in output:
                 parts.append(part)
                 length += len(part)
                 if length > _MAX_PROMPT_CHARACTERS:
@@ -106,3 +109,11 @@ def render(source: str, values: dict[str, Any]) -> str:
             "template",
         ) from error
     return "".join(parts)
+
+
+def render(source: str, values: dict[str, Any]) -> str:
+    def output() -> Iterator[str]:
+        # Some templates change their values, so they get a copy.
+        yield from _compiled(source).generate(pickle.loads(pickle.dumps(values)))
+
+    return collect(output())

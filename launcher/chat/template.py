@@ -4,12 +4,14 @@ reply."""
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from launcher.chat import sandbox
 from launcher.chat.dialect import Dialect
+from launcher.chat.efforts import efforts_to_try, switches
 from launcher.chat.formats.layout import Layout, Reading
 from launcher.chat.formats.probes import ANSWER, ASKED, RESULT, turn
+from launcher.chat.go.dialect import GoDialect
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError
 from launcher.models.facts import CHATML
@@ -22,15 +24,8 @@ class Rendered(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def _dialect(source: str, values: str, with_tools: bool) -> Dialect:
-    return Dialect(source, json.loads(values), with_tools=with_tools)
-
-
-def _switches(thinking: bool | None, effort: str | None) -> dict[str, Any]:
-    """Under each name that templates have for them. A model that always thinks does so briefly."""
-    switches = {} if thinking is None else dict.fromkeys(("enable_thinking", "thinking"), thinking)
-    effort = effort or ("low" if thinking is False else None)
-    return switches | ({"reasoning_effort": effort} if effort else {})
+def _dialect(kind: type[Dialect], source: str, values: str, with_tools: bool) -> Dialect:
+    return kind(source, json.loads(values), with_tools=with_tools)
 
 
 def _is_open(prompt: str, layout: Layout) -> bool:
@@ -52,40 +47,40 @@ def _continued(prompt: str, layout: Layout, reasoning: str, content: str) -> Ren
 
 @dataclass(frozen=True)
 class Template:
-    """A model without a template gets ChatML."""
+    """A request's Go template goes before the file's. A model with neither gets ChatML."""
 
     source: str | None
     for_tools: str | None = None  # the one that the file names "tool_use"
     bos: str = ""
     eos: str = ""
 
-    def _dialect(self, options: dict[str, Any], *, with_tools: bool) -> Dialect:
-        source = (with_tools and self.for_tools) or self.source or CHATML
-        values = {**options, "bos_token": self.bos, "eos_token": self.eos}
-        values.pop("tools", None)
-        return _dialect(source, json.dumps(values, sort_keys=True), with_tools)
-
-    def abilities(self) -> tuple[bool, bool]:
-        """Whether the model takes tools, and whether it thinks."""
-        with sandbox.time_limit():
-            thinking = _switches(True, None)
-            tools = self._dialect(thinking, with_tools=True).derivation.layout_with_calls
-            return bool(tools), self._dialect(thinking, with_tools=False).derivation.thinks
-
-    def between_turns(self) -> str:
-        """What stands between an answer and the next question."""
-        turns = [ASKED, turn("assistant", ANSWER), turn("user", RESULT)]
-        after_answer = self.render(Generate(messages=turns)).text.partition(ANSWER)[2]
-        return after_answer.rpartition(RESULT)[0]
-
     def _dialect_for(self, request: Generate, *, with_tools: bool) -> Dialect:
-        """An effort that the template does not know is left out."""
-        options = _switches(request.thinking, request.effort) | request.template_options
-        dialect = self._dialect(options, with_tools=with_tools)
-        if "reasoning_effort" in options and not dialect.works:
-            del options["reasoning_effort"]
-            return self._dialect(options, with_tools=with_tools)
-        return dialect
+        """An effort that the template does not know becomes the nearest one that it does."""
+        kind = GoDialect if request.go_template else Dialect
+        source = request.go_template or (with_tools and self.for_tools) or self.source or CHATML
+        options = {**request.template_options, "bos_token": self.bos, "eos_token": self.eos}
+        options.pop("tools", None)
+        options.pop("reasoning_effort", None)
+
+        def with_effort(effort: object) -> Dialect:
+            values = json.dumps(switches(request.thinking, effort) | options, sort_keys=True)
+            return _dialect(kind, source, values, with_tools)
+
+        dialects = map(with_effort, efforts_to_try(request, source))
+        return next((dialect for dialect in dialects if dialect.works), None) or with_effort(None)
+
+    def abilities(self, go_template: str | None = None) -> tuple[bool, bool]:
+        """Says whether the model takes tools, and whether it thinks."""
+        request = Generate(thinking=True, go_template=go_template)
+        with sandbox.time_limit():
+            tools = self._dialect_for(request, with_tools=True).derivation.layout_with_calls
+            return bool(tools), self._dialect_for(request, with_tools=False).derivation.thinks
+
+    def between_turns(self, go_template: str | None = None) -> str:
+        """Returns what stands between an answer and the next question."""
+        turns = [ASKED, turn("assistant", ANSWER), turn("user", RESULT)]
+        text = self.render(Generate(messages=turns, go_template=go_template)).text
+        return text.partition(ANSWER)[2].rpartition(RESULT)[0]
 
     def render(self, request: Generate) -> Rendered:
         with sandbox.time_limit():
@@ -109,6 +104,12 @@ class Template:
                 "turn on “Ignore tools that a model cannot take” in Preheat's settings.",
                 "unsupported",
             )
+        if request.go_template and last.get("content"):
+            # A Go template decides for itself whether the assistant's last turn goes on.
+            prompt, begun = dialect.prompt([*messages, last], tools), last["content"]
+            if prompt.endswith(begun):
+                return Rendered(prompt, Reading(layout, "text", continues=True), begun)
+            last = {}
         if layout.blocks and not prompt.endswith(layout.blocks.start):
             prompt += layout.blocks.start
         thinks = dialect.derivation.thinks or not last.get("content")

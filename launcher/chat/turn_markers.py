@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cached_property
 
 from launcher.chat.formats import probes
 from launcher.chat.formats.probes import ANSWER, ASKED, QUESTION, RESULT, turn
@@ -17,6 +18,7 @@ _WORDS = re.compile(f"{_SYSTEM}|{QUESTION}|{ANSWER}")
 # From the last mention of a tool's name to its argument. Tags there are often ordinary XML.
 _WITHIN_A_CALL = re.compile(f"{probes.FIRST}((?!{probes.FIRST}).)*{probes.TEXT}", re.DOTALL)
 _TAG_WITH_A_BAR = re.compile(r"</?[|\uff5c][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>")  # is never ordinary
+_HEADING = re.compile(r'[^{"]*:|[#@].*')  # and not the start of a JSON value
 _SYSTEM_TAG = re.compile("sys|developer", re.IGNORECASE)
 
 
@@ -44,14 +46,15 @@ class TurnMarkers:
         before_answer = self._chat.partition(ANSWER)[0].rpartition(QUESTION)[2]
         if BRACKET.search(before_answer):
             return set()
+        before_result = self._with_tools.rpartition(RESULT)[0].rpartition(QUESTION)[2]
         texts = (_TAG.sub("\n", text).strip() for text in _WORDS.split(self._chat))
-        last_lines = (text.rpartition("\n")[2] for text in texts)
-        return {line for line in last_lines if line.endswith(":") or line.startswith("#")}
+        last_lines = (text.rpartition("\n")[2] for text in (*texts, before_result.strip()))
+        return set(filter(_HEADING.fullmatch, last_lines))
 
     def in_brackets(self, added_tokens: frozenset[str]) -> set[str]:
         """Returns the template's tags, and those of `added_tokens` that it writes."""
         preamble, *between_turns = _WORDS.split(self._chat)
-        with_tools = self._with_tools()
+        with_tools = self._with_tools
         tool_turns = with_tools.rpartition(QUESTION)[2]
         structure = "\n".join([*between_turns, _WITHIN_A_CALL.sub("\n", tool_turns)])
         # The preamble may hold a default system prompt, whose tags are only words.
@@ -62,6 +65,7 @@ class TurnMarkers:
         barred = set(_TAG_WITH_A_BAR.findall(self._chat + with_tools))
         return tokens | barred | {tag for tag in tags if _name(tag) in opened}
 
+    @cached_property
     def _with_tools(self) -> str:
         messages = [
             ASKED,

@@ -130,6 +130,8 @@ class Basis:
             else None,
             batch_tokens=streaming.batch_tokens if streaming else BATCH_TOKENS,
             streams_experts=streaming is not None,
+            adapters=self.model.adapters,
+            pre_tokenizer=self.model.facts.pre_tokenizer,
         )
 
     def streaming(self, found: Fit) -> Streaming | None:
@@ -143,7 +145,8 @@ class Basis:
             if options.streams_experts
             else 0
         )
-        return (self.model.size_bytes or 0) + (projector.size if projector else 0) - later
+        companions = sum(one.size for one in (*self.model.adapters, projector) if one)
+        return (self.model.size_bytes or 0) + companions - later
 
     def kernels(self, found: Fit) -> str | None:
         """A driver compiles what an architecture and a quantization need, once for each version."""

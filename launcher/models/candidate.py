@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from launcher.models import names
 from launcher.models.model import FOLDER, Preset
+from launcher.models.ollama_prompting import Prompting
 from launcher.models.projectors import Suitor
 
 
@@ -16,7 +17,8 @@ class Candidate(NamedTuple):
     origin: str = ""
     tag: str | None = None
     preset: Preset = Preset()
-    go_template: bool = False  # Ollama formats its chats in a way of its own
+    adapters: tuple[str, ...] = ()
+    prompting: Prompting = Prompting()
 
 
 class Notice(NamedTuple):

@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +12,21 @@ from msgspec.structs import replace
 from launcher.common.cache import digest
 from launcher.common.errors import PreheatError, os_reason
 from launcher.models import names
+from launcher.models.adapters import read_adapter
 from launcher.models.candidate import Candidate
 from launcher.models.facts import combine, facts_of
 from launcher.models.header import read_header
 from launcher.models.identity import stamp_of
-from launcher.models.model import Caveat, Facts, Model, Preset, Projector
-from launcher.models.projectors import Suitor
+from launcher.models.model import (
+    Adapter,
+    Caveat,
+    Facts,
+    Model,
+    Projector,
+    ollama_only,
+    search_words,
+)
+from launcher.models.projectors import Suitor, belongs
 
 # Windows attributes of a cloud placeholder, which reading would download.
 _NOT_ON_THIS_DISK = 0x400000 | 0x40000 | 0x1000
@@ -31,6 +40,7 @@ class Reading(Struct, frozen=True):
     facts: Facts | None = None
     problem: str | None = None
     fingerprint: str = ""
+    adapter: Adapter | None = None  # if the file was read as one, against its base model
 
 
 def read_file(path: str) -> Reading:
@@ -110,9 +120,9 @@ class Describer:
                 where = f"{os.path.basename(path)}: " if len(candidate.files) > 1 else ""
                 problem = f"{where}{reading.problem}"
         facts = combine(shards) if shards else Facts()
-        problem = problem or _incomplete(facts, len(candidate.files))
-        projector = self.projector(candidate.projectors, facts)
-        return Model(
+        problem = problem or _incomplete(facts, len(candidate.files)) or _mixed(shards, facts)
+        problem = problem or (ollama_only(candidate.name) if facts.ollama_only else None)
+        model = Model(
             name=candidate.name,
             files=candidate.files,
             size_bytes=sum(s.st_size for s in present.values()) if present else None,
@@ -121,24 +131,59 @@ class Describer:
             facts=facts,
             problem=problem and names.printable(problem),
             modified=max((s.st_mtime for s in present.values()), default=None),
-            projector=projector,
+            projector=self.projector(candidate.projectors, facts),
             fingerprint=digest(*fingerprints),
             origin=candidate.origin,
             tag=candidate.tag,
-            preset=_preset(candidate, facts, projector) if candidate.tag else candidate.preset,
+            preset=candidate.preset,
         )
+        return self._with_layers(model, candidate) if candidate.tag and not problem else model
+
+    def _with_layers(self, model: Model, candidate: Candidate) -> Model:
+        """Adds what an Ollama manifest lays over the file, or else the reason for refusing it."""
+        preset = model.preset
+        advice = f"Use it in Ollama, or search Get models for “{search_words(model.name)}”."
+        if candidate.projectors and not model.projector:
+            text = f"Its projector is missing or cannot be used, so images are refused. {advice}"
+            preset = replace(preset, caveats=(*preset.caveats, Caveat(text)))
+        try:
+            model = replace(
+                model, adapters=tuple(self._adapter(p, model) for p in candidate.adapters)
+            )
+            if model.facts.kind == "chat":
+                chosen = candidate.prompting.chosen_template(model.facts.template)
+                preset = replace(preset, go_template=chosen)
+        except PreheatError as error:
+            refusal = names.printable(f"{error.message} {advice}")
+            preset = replace(preset, refusal=preset.refusal or refusal)
+        return replace(model, preset=preset, problem=preset.refusal)
+
+    def _adapter(self, path: str, base: Model) -> Adapter:
+        try:
+            status = os.stat(path)
+            key = digest(path, stamp_of(path, status), base.identity)
+            reading = self._used.get(key) or self._remembered().get(key)
+            if problem := _unusable(path, status):
+                reading = Reading(problem=problem)
+            elif reading is None:
+                reading = _adapter_reading(path, base.files)
+                self.headers_read += 1
+            self._used[key] = reading
+        except OSError as error:
+            reading = Reading(problem=_unreadable(path, error))
+        if reading.adapter is None:
+            raise PreheatError(f"Its adapter cannot be applied. {reading.problem}", "bad-file")
+        return reading.adapter
 
     def projector(self, suitors: Iterable[Suitor], model: Facts) -> Projector | None:
-        for path, by_name in suitors if model.kind == "chat" else ():
+        for path, match in suitors if model.kind == "chat" else ():
             try:
                 status = os.stat(path)
             except OSError:
                 continue
             stamp = stamp_of(path, status)
             facts = self._reading(path, status, stamp).facts
-            if not (facts and facts.kind == "projector" and set(model.widths) & set(facts.widths)):
-                continue
-            if by_name or (facts.title and facts.title == model.title):
+            if facts and belongs(facts, model, match):
                 return Projector(path, status.st_size, stamp)
         return None
 
@@ -156,16 +201,23 @@ class Describer:
         return reading
 
 
-def _preset(candidate: Candidate, facts: Facts, projector: Projector | None) -> Preset:
-    """With the caveats that only the files can show."""
-    caveats = list(candidate.preset.caveats)
-    if candidate.projectors and not projector:
-        caveats.append(Caveat("Its projector is missing or does not fit, so it takes no images."))
-    if candidate.go_template and facts.kind == "chat" and facts.has_template:
-        caveats.append(Caveat("The file's chat template is used, not Ollama's.", grave=False))
-    elif candidate.go_template and facts.kind == "chat":
-        caveats.append(Caveat("Its only template is in Ollama's Go format, so ChatML stands in."))
-    return replace(candidate.preset, caveats=tuple(caveats))
+def _adapter_reading(path: str, base_files: Sequence[str]) -> Reading:
+    try:
+        return Reading(adapter=read_adapter(path, base_files))
+    except PreheatError as error:
+        return Reading(problem=error.message)
+
+
+def _mixed(shards: Sequence[Facts], whole: Facts) -> str | None:
+    """Finds shards that have the right names, but are out of order or from another set."""
+    for number, shard in enumerate(shards):
+        is_in_place = shard.shard_number in (None, number) and shard.shard_count == len(shards)
+        if not is_in_place or shard.tensors_in_set not in (None, whole.tensors):
+            return (
+                "The shards do not belong together, or their numbers were changed. "
+                "Download all of them again from one place."
+            )
+    return None
 
 
 def _incomplete(facts: Facts, files: int) -> str | None:

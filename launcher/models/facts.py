@@ -4,15 +4,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import zip_longest
 
 from msgspec.structs import replace
 
 from launcher.common.errors import PreheatError
 from launcher.common.units import size_text
+from launcher.models.compatibility import is_ollama_only, missing_pre_tokenizer
 from launcher.models.header import Header
 from launcher.models.kinds import kind_of
 from launcher.models.model import Facts, Kind, Weights
+from launcher.models.ollama_prompting import jinja_traits
+from launcher.models.sampling import recommended_sampling
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 CHATML = (
@@ -22,33 +24,25 @@ CHATML = (
 _LAYER = re.compile(r"(?:enc\.|dec\.)?blk\.(\d{1,3})\.")
 _INPUT_TABLES = ("token_embd.", "per_layer_token_embd.", "position_embd.", "token_types.")
 _RANK_POOLING = 4
-_SAMPLING = {  # the file's key: Preheat's name, and the range
-    "temp": ("temperature", 0, 100),
-    "top_k": ("top_k", 0, 2**31 - 1),
-    "top_p": ("top_p", 0, 1),
-    "min_p": ("min_p", 0, 1),
-    "penalty_repeat": ("repeat_penalty", 0.01, 100),
-    "penalty_last_n": ("repeat_last_n", -1, 2**31 - 1),
-}
-
-
-def _sampling(header: Header) -> dict[str, int | float]:
-    found: dict[str, int | float] = {}
-    for key, (name, low, high) in _SAMPLING.items():
-        value = header.metadata.get(f"general.sampling.{key}")
-        if isinstance(value, int | float) and low <= value <= high:
-            found[name] = int(value) if high > 100 else round(value, 6)
-    return found
 
 
 def _widths(header: Header, kind: Kind, architecture: str | None) -> tuple[int, ...]:
     if kind != "projector":
         return tuple(filter(None, [header.number(f"{architecture}.embedding_length")]))
-    if not header.metadata.get("clip.has_vision_encoder"):
+    # The engine refuses a projector that does not name its type, as the first LLaVA files do not.
+    typed = header.text("clip.projector_type") or header.text("clip.vision.projector_type")
+    if not (typed and header.metadata.get("clip.has_vision_encoder")):
         return ()
     last = (t.shape for t in header.tensors if t.name.startswith(("mm.", "resampler.", "adapter.")))
     sizes = {size for shape in last for size in shape}
     return tuple(sorted(sizes | {header.number("clip.vision.projection_dim") or 0}))
+
+
+def _title(header: Header, kind: Kind) -> str | None:
+    """A projector's title is that of its model. Older ones have their image encoder's instead."""
+    if kind == "projector" and header.text("general.type") != "mmproj":
+        return None
+    return (header.text("general.name") or "")[:200] or None
 
 
 def _reranks(header: Header, architecture: str | None) -> bool:
@@ -76,7 +70,7 @@ def _quantization(header: Header) -> str | None:
     return names.get(header.number("general.file_type"), commonest)
 
 
-def _weights(header: Header) -> Weights:
+def weights_of(header: Header) -> Weights:
     tables = output = tied = 0
     dense: Counter[int] = Counter()
     experts: Counter[int] = Counter()
@@ -129,36 +123,33 @@ def facts_of(header: Header, size: int) -> Facts:
         + header.length("tokenizer.ggml.merges"),
         active_expert_share=min(1.0, used / experts) if experts and used else 1.0,
         shard_count=header.number("split.count") or 1,
-        weights=_weights(header),
+        shard_number=header.number("split.no"),
+        tensors=len(header.tensors),
+        tensors_in_set=header.number("split.tensors.count"),
+        weights=weights_of(header),
         positions=_positions(header, kind, trained),
-        title=(header.text("general.name") or "")[:200] or None,
+        title=_title(header, kind),
         widths=_widths(header, kind, architecture),
         reranks=kind == "embedding" and _reranks(header, architecture),
-        sampling=_sampling(header),
-        has_template="tokenizer.chat_template" in header.metadata,
+        sampling=recommended_sampling(header),
+        template=jinja_traits(header.text("tokenizer.chat_template")),
+        pre_tokenizer=missing_pre_tokenizer(header, architecture),
+        ollama_only=is_ollama_only(header, architecture),
         license=_license(header),
     )
 
 
 def combine(shards: Sequence[Facts]) -> Facts:
     """The facts of a whole set. Only the first shard carries the metadata."""
-    parts = [shard.weights for shard in shards]
-    tied = sum(part.tied for part in parts)
-    output = sum(part.output for part in parts)
+    weights = sum((shard.weights for shard in shards), Weights())
     # An output layer in another shard unties the input table. Without one, only norms are left.
-    if len(parts) > 1 and output > tied // 8:
-        tied = 0
-    weights = Weights(
-        input=sum(part.input for part in parts),
-        output=output,
-        dense=tuple(map(sum, zip_longest(*(part.dense for part in parts), fillvalue=0))),
-        experts=tuple(map(sum, zip_longest(*(part.experts for part in parts), fillvalue=0))),
-        tied=tied,
-    )
+    if len(shards) > 1 and weights.output > weights.tied // 8:
+        weights = replace(weights, tied=0)
     return replace(
         shards[0],
         quantization=next((s.quantization for s in shards if s.quantization), None),
         parameters=sum(shard.parameters or 0 for shard in shards),
+        tensors=sum(shard.tensors for shard in shards),
         weights=weights,
         positions=min(filter(None, (shard.positions for shard in shards)), default=None),
     )

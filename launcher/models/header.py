@@ -39,6 +39,7 @@ class Array(NamedTuple):
     """Stands for an array that was stepped over."""
 
     length: int
+    of_strings: bool = False
 
 
 Value = int | float | bool | str | Array
@@ -182,7 +183,7 @@ class _Reader:
                 self._skip_array(depth + 1)
         else:
             self.skip(count * self._layout(kind).size)
-        return Array(count)
+        return Array(count, kind == _STRING)
 
     def _skip_strings(self, count: int) -> None:
         self._strings_left -= count

@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.models.model import Adapter
+
 KvType = Literal["f16", "q8_0", "q4_0"]
 REMOTE = "RPC"  # starts the name of every remote device
 BATCH_TOKENS, LARGEST_BATCH_TOKENS = 512, 4096
@@ -69,11 +71,13 @@ class EngineOptions(Struct, frozen=True):
     projector: ProjectorPlan | None = None
     batch_tokens: int = BATCH_TOKENS
     streams_experts: bool = False  # they do not all fit in RAM, so Preheat reads them as needed
+    adapters: tuple[Adapter, ...] = ()
+    pre_tokenizer: str | None = None  # for a file that does not name its own
 
     @property
     def files_to_read(self) -> tuple[str, ...]:
-        at_once = self.projector and self.projector.at_once
-        return (*self.files, self.projector.path) if self.projector and at_once else self.files
+        files = (*self.files, *(adapter.path for adapter in self.adapters))
+        return (*files, self.projector.path) if self.projector and self.projector.at_once else files
 
     @property
     def helpers(self) -> int:

@@ -1,6 +1,7 @@
 """What is known about a model without loading it."""
 
 import re
+from itertools import zip_longest
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -41,6 +42,22 @@ def not_a_model(name: str, kind: Kind) -> PreheatError:
     )
 
 
+def search_words(name: str) -> str:
+    """Turns an Ollama tag such as `gemma3:4b-it-qat` into words that find the model on the Hub."""
+    family, _, variant = name.rpartition("/")[2].partition(":")
+    family = re.sub(r"^(gemma|llama|olmo|phi)(?=\d)", r"\1-", family)
+    family = re.sub(r"(?<=\d)vl$", "-vl", family)
+    size = re.match(r"e?[\d.x]+[bm]\b", variant)
+    return f"{family} {size[0]}" if size else family
+
+
+def ollama_only(name: str) -> str:
+    return (
+        "This model is Ollama-only: the file is intact, but in a layout that only Ollama's own "
+        f"engine loads. Search Get models for “{search_words(name)}” to find a file that works."
+    )
+
+
 def split_key(key: str) -> tuple[str, str | None]:
     """The path and the tag in a `Model.key`."""
     match = _TAGGED.fullmatch(key)
@@ -60,6 +77,24 @@ class Weights(Struct, frozen=True):
     def total(self) -> int:
         return self.input + self.output + sum(self.dense) + sum(self.experts)
 
+    def __add__(self, other: "Weights") -> "Weights":
+        return Weights(
+            self.input + other.input,
+            self.output + other.output,
+            tuple(map(sum, zip_longest(self.dense, other.dense, fillvalue=0))),
+            tuple(map(sum, zip_longest(self.experts, other.experts, fillvalue=0))),
+            self.tied + other.tied,
+        )
+
+
+class TemplateTraits(Struct, frozen=True):
+    """What Ollama takes a chat template to be capable of, from the words in it."""
+
+    tools: bool = False
+    thinking: bool = False
+    fills_in: bool = False
+    tool_turns: bool = False  # it writes both calls and their results
+
 
 class Facts(Struct, frozen=True):
     """The header of one file, or of a set of shards, boiled down."""
@@ -72,13 +107,18 @@ class Facts(Struct, frozen=True):
     vocabulary_entries: int = 0  # tokens and merges: the engine indexes each at every load
     active_expert_share: float = 1.0
     shard_count: int = 1
+    shard_number: int | None = None  # counted from 0
+    tensors: int = 0
+    tensors_in_set: int | None = None  # in all the shards together, as this one states it
     weights: Weights = Weights()
     positions: int | None = None  # the most that it can take at all, if there is such a limit
     title: str | None = None
     widths: tuple[int, ...] = ()  # of a model's embeddings, or those that a projector may make
     reranks: bool = False  # an embedding model that scores texts instead
-    sampling: dict[str, int | float] = {}  # that its makers recommend, by Preheat's names
-    has_template: bool = False
+    sampling: dict[str, int | float | tuple[str, ...]] = {}  # its makers', by Preheat's names
+    template: TemplateTraits | None = None  # None if the file has no chat template
+    pre_tokenizer: str | None = None  # the one that it needs, if the file does not name it
+    ollama_only: bool = False  # it is in a layout that llama.cpp cannot load
     license: str | None = None
 
     @property
@@ -94,9 +134,19 @@ class Projector(Struct, frozen=True):
     identity: str
 
 
+class Adapter(Struct, frozen=True):
+    """A LoRA file, which turns a base model into a fine-tune."""
+
+    path: str
+    size: int
+    identity: str
+    weights: Weights
+    widest_output: int  # of the layers' matrices that it changes
+
+
 class Caveat(Struct, frozen=True):
     text: str
-    grave: bool = True  # its answers will not be those that Ollama gives
+    grave: bool = True  # some requests that Ollama answers are refused
 
 
 class Preset(Struct, frozen=True):
@@ -105,7 +155,9 @@ class Preset(Struct, frozen=True):
     system: str = ""
     messages: tuple[dict[str, str], ...] = ()  # that start every conversation
     options: dict[str, Any] = {}  # by Ollama's names, and within range
-    caveats: tuple[Caveat, ...] = ()  # about the layers that are not honoured
+    go_template: str | None = None  # if it decides the prompt
+    caveats: tuple[Caveat, ...] = ()  # about the layers that are not used
+    refusal: str | None = None  # why it cannot answer as in Ollama, although its file is sound
     license: str | None = None
 
 
@@ -125,6 +177,7 @@ class Model(Struct, frozen=True):
     origin: str = ""  # owner/repository, as far as its place tells
     tag: str | None = None  # Ollama's name for it; several may share one file
     preset: Preset = Preset()
+    adapters: tuple[Adapter, ...] = ()
     aliases: tuple[str, ...] = ()  # the user's
     other_names: tuple[str, ...] = ()  # it answers to these too, but they are not listed
 
@@ -147,15 +200,26 @@ class Model(Struct, frozen=True):
 
     @property
     def all_files(self) -> tuple[str, ...]:
-        return (*self.files, self.projector.path) if self.projector else self.files
+        companions = filter(None, (*self.adapters, self.projector))
+        return (*self.files, *(companion.path for companion in companions))
+
+    @property
+    def weights(self) -> Weights:
+        """The weights of its files and of its adapters together."""
+        return sum((adapter.weights for adapter in self.adapters), self.facts.weights)
+
+    @property
+    def needs_another_file(self) -> bool:
+        """Its files are sound, and Preheat still cannot answer with them as Ollama does."""
+        return self.facts.ollama_only or self.preset.refusal is not None
+
+    def require_usable(self) -> None:
+        if self.problem:
+            code = "ollama-only" if self.needs_another_file else "bad-file"
+            raise PreheatError(f"{self.name}: {self.problem}", code)
 
     def explain(self, error: PreheatError) -> PreheatError:
         """Ollama has an engine of its own, so its files can be intact and still be refused."""
         if self.source == OLLAMA and error.code in ("unknown-architecture", "refused"):
-            return PreheatError(
-                "This model is Ollama-only: the file is intact, but in a layout that only Ollama's "
-                "own engine loads. Get a GGUF of it from the Hub.",
-                "ollama-only",
-                lasting=error.lasting,
-            )
+            return PreheatError(ollama_only(self.name), "ollama-only", lasting=error.lasting)
         return error

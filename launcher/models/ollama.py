@@ -10,7 +10,8 @@ from launcher.common.units import MIB
 from launcher.models import names
 from launcher.models.candidate import Candidate, Notice
 from launcher.models.model import OLLAMA, Caveat, Preset
-from launcher.models.ollama_options import usable
+from launcher.models.ollama_options import read_parameters
+from launcher.models.ollama_prompting import Prompting
 from launcher.models.projectors import Suitor
 
 T = TypeVar("T")
@@ -18,8 +19,8 @@ LAYOUTS = ("manifests-v2", "manifests")  # Ollama prefers the first, for a tag t
 _PUBLIC_HOSTS = ("registry.ollama.ai", "ollama.com")
 _LAYER = "application/vnd.ollama.image."
 _RUNNERS = {"llamacpp": 0, "mlx": 2}  # the order among a list's manifests; any other is 1
-_HONOURED = {"model", "projector", "system", "params", "messages", "license", "template", "prompt"}
-_WITHOUT_EFFECT = {"num_keep", "num_batch", "penalize_newline"}  # on an answer
+_USED = {"model", "adapter", "projector", "system", "params", "messages", "license", "template"}
+_ROUTINE = {"num_keep", "num_batch", "penalize_newline"}  # unused, and not worth a note
 _LARGEST_TEXT = MIB
 _FAULTS = (OSError, ValueError, RecursionError, msgspec.DecodeError)
 
@@ -38,6 +39,8 @@ class _Manifest(msgspec.Struct):
 
 class _Config(msgspec.Struct):
     renderer: str = ""
+    parser: str = ""
+    model_family: str = ""
     remote_host: str = ""
 
 
@@ -69,13 +72,20 @@ def _resolved(store: Path, path: Path) -> _Manifest:
 
 class _Layers:
     def __init__(self, store: Path, manifest: _Manifest) -> None:
-        self.caveats: list[Caveat] = []
+        self._unreadable: list[str] = []
         self.blobs: dict[str, list[Path]] = {}
         for layer in manifest.layers or ():
             kind = layer.media_type.partition(";")[0].removeprefix(_LAYER)
+            kind = "template" if kind == "prompt" else kind  # its older name
             self.blobs.setdefault(kind, []).append(_blob(store, layer))
+        if manifest.config:
+            self.blobs["config"] = [_blob(store, manifest.config)]
 
-    def content(self, kind: str, what: str, shape: type[T], otherwise: T) -> T:
+    def paths(self, kind: str) -> tuple[str, ...]:
+        return tuple(map(str, self.blobs.get(kind, ())))
+
+    def content(self, kind: str, what: str | None, shape: type[T], otherwise: T) -> T:
+        """`what` names a layer that the model must not answer without."""
         if kind not in self.blobs:
             return otherwise
         try:
@@ -84,38 +94,40 @@ class _Layers:
                 return msgspec.convert(data.decode(), shape)
             return msgspec.json.decode(data, type=shape)
         except _FAULTS:
-            self.caveats.append(Caveat(f"Its {what} cannot be read, and is not applied."))
+            self._unreadable += [what] if what else []
             return otherwise
 
-    def preset(self) -> Preset:
+    def prompting(self, config: _Config) -> Prompting:
+        template = self.content("template", "template", str, "")
+        is_harmony = config.model_family in ("gptoss", "gpt-oss") and "<|start|>" in template
+        has_parser = bool(config.parser) or is_harmony
+        return Prompting(template, names.printable(config.renderer[:60]), has_parser)
+
+    def preset(self, tag: str) -> Preset:
+        """Call it last: its refusal covers every layer that could not be read."""
         system = self.content("system", "system prompt", str, "")
         turns = self.content("messages", "list of messages", list[_Message], [])
         given = self.content("params", "list of parameters", dict[str, Any], {})
-        options, caveats = usable(given), list(self.caveats)
-        if left := sorted(given.keys() - options.keys() - _WITHOUT_EFFECT):
-            caveats.append(Caveat(names.printable(f"Not applied: {', '.join(left)[:200]}.")))
-        for kind in sorted(self.blobs.keys() - _HONOURED):
-            text = {
-                "adapter": "Its adapter is not applied, so the base model answers.",
-                "draft": "Its drafter is not used.",
-            }.get(kind, names.printable(f"Its “{kind[:60]}” layer is not used."))
-            caveats.append(Caveat(text, grave=kind == "adapter"))
-        licence = self.content("license", "licence", str, "").strip().partition("\n")[0]
+        options, malformed = read_parameters(given)
+        unreadable = [*self._unreadable, *(f"parameter {name}" for name in malformed)]
+        refusal = None
+        if unreadable:
+            refusal = (
+                f"Its {unreadable[0]} cannot be read. Run “ollama pull {tag}”, or create it again."
+            )
+        # Ollama's answers depend on none of these either.
+        unused = [f"its “{kind}” layer" for kind in sorted(self.blobs.keys() - _USED - {"config"})]
+        unused += sorted(given.keys() - options.keys() - {*malformed, *_ROUTINE})
+        note = names.printable(f"Not used, with no effect on answers: {', '.join(unused)[:200]}.")
+        licence = self.content("license", None, str, "").strip().partition("\n")[0]
         return Preset(
             system=system,
             messages=tuple({"role": turn.role, "content": turn.content} for turn in turns),
             options=options,
-            caveats=tuple(caveats),
+            caveats=(Caveat(note, grave=False),) if unused else (),
+            refusal=refusal,
             license=names.printable(licence.strip()[:100]) or None,
         )
-
-
-def _config(store: Path, manifest: _Manifest) -> _Config:
-    try:
-        data = _read(_blob(store, manifest.config)) if manifest.config else b"{}"
-        return msgspec.json.decode(data, type=_Config)
-    except _FAULTS:
-        return _Config()
 
 
 def tag_of(place: tuple[str, ...]) -> str:
@@ -134,18 +146,20 @@ def model_of(store: Path, path: Path, tag: str) -> Candidate | Notice | None:
         layers = _Layers(store, manifest)
     except _FAULTS:
         return Notice(f"Ollama's manifest for {tag} cannot be read. Run “ollama pull {tag}”.")
-    config = _config(store, manifest)
+    config = layers.content("config", "configuration", _Config, _Config())
     if "model" not in layers.blobs:
         if config.remote_host or not manifest.layers:
             return None
         return Notice(f"Ollama's {tag} is not in the GGUF format, so only Ollama can run it.")
+    prompting = layers.prompting(config)
     return Candidate(
         name=tag,
-        files=tuple(map(str, dict.fromkeys(layers.blobs["model"]))),
+        files=tuple(dict.fromkeys(layers.paths("model"))),
         source=OLLAMA,
-        projectors=tuple(Suitor(str(blob), True) for blob in layers.blobs.get("projector", ())),
+        projectors=tuple(Suitor(path, "certain") for path in layers.paths("projector")),
         origin=tag.rpartition(":")[0] if "/" in tag else "",
         tag=tag,
-        preset=layers.preset(),
-        go_template=bool(config.renderer or layers.blobs.keys() & {"template", "prompt"}),
+        preset=layers.preset(tag),
+        adapters=layers.paths("adapter"),
+        prompting=prompting,
     )

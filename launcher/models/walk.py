@@ -35,7 +35,7 @@ def with_projectors(
     folder = os.path.dirname(path)
     found = around(folder).suitors(path)
     if names.QUANTIZATION.fullmatch(os.path.basename(folder)):
-        found += around(os.path.dirname(folder)).suitors(path)
+        found += around(os.path.dirname(folder)).with_models_of(around(folder)).suitors(path)
     return candidate._replace(projectors=() if is_projector(path) else tuple(found))
 
 

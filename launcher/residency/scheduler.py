@@ -176,6 +176,7 @@ class _Step:
             target.settings,
             target.identity,
         )
+        changed |= entry.target.model.adapters != target.model.adapters
         was_away = past and past.failure and past.failure.code == "bad-file" and entry.failures
         if changed or (was_away and not target.model.problem):
             self.put_kept(Kept(target, returning=entry.returning))
@@ -259,6 +260,7 @@ class _Step:
         entry = self.state.kept.get(path)
         if entry and (before.stage, after.stage) == ("loading", "ready"):
             grown = not after.target.exactly and after.target.settings == entry.target.settings
+            grown &= after.target.model.adapters == entry.target.model.adapters
             self.put_kept(
                 Kept(after.target if grown else entry.target, -math.inf, entry.failures, True)
             )
@@ -513,6 +515,8 @@ class _Step:
 def _reload_reason(instance: Instance, target: Target) -> str:
     if instance.closed and instance.release_reason:
         return instance.release_reason
+    if instance.target.model.adapters != target.model.adapters:
+        return f"{target.model.name} took its place"
     if target.exactly or instance.target.settings != target.settings:
         return "its settings changed"
     facts = instance.target.model.facts

@@ -69,6 +69,8 @@ class Target:
         """
         if wanted.model.projector not in (None, self.model.projector):
             return False
+        if wanted.model.adapters != self.model.adapters:
+            return False
         if wanted.exactly:
             return wanted.exactly == self.tuning
         facts = self.model.facts

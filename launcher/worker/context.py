@@ -13,7 +13,6 @@ from launcher.common.errors import PreheatError
 from launcher.common.parsing import MAX_CONTEXT
 from launcher.models.layout import Buffers
 from launcher.worker import engine
-from launcher.worker.breakdown import buffers_of
 from launcher.worker.experts import routing
 from launcher.worker.experts.stream import ExpertStream
 from launcher.worker.prefault import return_freed_memory
@@ -100,7 +99,7 @@ class Context:
     def buffers(self) -> Buffers:
         options = self.model.options
         projector = options.projector.usage if options.projector else None
-        return buffers_of(self.handle, self.model.gpus).with_projector(projector, options.placement)
+        return self.model.buffers(self.handle).with_projector(projector, options.placement)
 
     def can_cut(self, sequence: int, length: int) -> bool:
         needed = max(0, length - self.window) if self.window else 0

@@ -13,6 +13,7 @@ from launcher.common.errors import PreheatError
 from launcher.models.facts import EXPERT_TENSORS
 from launcher.models.layout import REMOTE, Buffers, EngineOptions, Usage
 from launcher.worker import native
+from launcher.worker.adapters import with_adapters
 from launcher.worker.breakdown import buffers_of
 
 _KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
@@ -73,6 +74,16 @@ def failure() -> PreheatError:
     )
 
 
+def _metadata_overrides(options: EngineOptions) -> Any:
+    """Returns values that the engine takes in place of the file's. An empty key ends them."""
+    overrides = (llama.llama_model_kv_override * 2)()
+    if options.pre_tokenizer:
+        overrides[0].tag = llama.LLAMA_KV_OVERRIDE_TYPE_STR
+        overrides[0].key = b"tokenizer.ggml.pre"
+        overrides[0].value.val_str = options.pre_tokenizer.encode()
+    return overrides
+
+
 def _load_mode(options: EngineOptions) -> int:
     if options.mmap:
         return llama.LLAMA_LOAD_MODE_MMAP_MLOCK if options.mlock else llama.LLAMA_LOAD_MODE_MMAP
@@ -109,6 +120,7 @@ class OpenModel:
         params = llama.llama_model_default_params()
         params.devices = ctypes.addressof(devices)
         params.tensor_buft_overrides = ctypes.addressof(overrides)
+        params.kv_overrides = _metadata_overrides(options)
         params.tensor_split = split
         params.n_gpu_layers = placement.gpu_layers
         params.use_extra_bufts = options.repack
@@ -124,6 +136,28 @@ class OpenModel:
             self.handle = llama.llama_model_load_from_splits(paths, len(paths), params)
         if not self.handle:
             raise failure()
+        # The engine would really allocate an adapter, so a dry run only counts it.
+        self._adapters = [] if dry else [self._open_adapter(one.path) for one in options.adapters]
+
+    def _open_adapter(self, path: str) -> Any:
+        """The adapter is freed with the model."""
+        if adapter := llama.llama_adapter_lora_init(self.handle, path.encode()):
+            return adapter
+        cause = (
+            native.log.errors[-1].rpartition(": ")[2] if native.log.errors else "no reason given"
+        )
+        if (error := failure()).code == "out-of-memory":
+            raise error
+        raise PreheatError(
+            f"The engine cannot apply the model's adapter: {cause[:300]}. "
+            "Pull or create the model again in Ollama.",
+            "bad-file",
+        )
+
+    def buffers(self, context: Any) -> Buffers:
+        """Returns what the model, its adapters and a new context take."""
+        layers = llama.llama_model_n_layer(self.handle)
+        return with_adapters(buffers_of(context, self.gpus), self.options, layers)
 
     def new_context(self, tokens: int, kv_in_ram: bool, observer: Any = None) -> Any:
         options = self.options
@@ -149,6 +183,9 @@ class OpenModel:
         context = llama.llama_init_from_model(self.handle, params)
         if not context:
             raise failure()
+        if count := len(self._adapters):
+            adapters = (llama.llama_adapter_lora_p_ctypes * count)(*self._adapters)
+            llama.llama_set_adapters_lora(context, adapters, count, (c_float * count)(*[1] * count))
         return context
 
 
@@ -183,7 +220,7 @@ def dry_run(options: EngineOptions, contexts: tuple[int, ...]) -> tuple[Buffers,
     try:
         for tokens in contexts:
             context = model.new_context(tokens, options.kv_in_ram)
-            found.append(_with_handovers(buffers_of(context, model.gpus), model))
+            found.append(_with_handovers(model.buffers(context), model))
             llama.llama_free(context)
     finally:
         llama.llama_model_free(model.handle)

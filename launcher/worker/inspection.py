@@ -5,6 +5,7 @@ from typing import Any
 
 from llama_cpp import llama_cpp as llama
 
+from launcher.chat.go.prompt import GoTemplate
 from launcher.chat.template import Template
 from launcher.common.errors import PreheatError
 from launcher.worker import engine
@@ -26,7 +27,7 @@ def template_of(model: Any, vocabulary: Vocabulary) -> Template:
     return Template(named_template(model, None), named_template(model, "tool_use"), bos, eos)
 
 
-def inspect(path: str) -> Inspected:
+def inspect(path: str, go_template: str | None = None) -> Inspected:
     """Reads only the header, and touches no GPU."""
     params, no_devices = llama.llama_model_default_params(), (ctypes.c_void_p * 1)()
     params.vocab_only, params.devices = True, ctypes.addressof(no_devices)
@@ -35,9 +36,10 @@ def inspect(path: str) -> Inspected:
     try:
         vocabulary = Vocabulary(model)
         try:
-            tools, thinking = template_of(model, vocabulary).abilities()
+            tools, thinking = template_of(model, vocabulary).abilities(go_template)
         except PreheatError:  # a request will name the template's fault
             tools = thinking = False
-        return Inspected(tools, thinking, bool(vocabulary.fill_in_marks()))
+        takes_suffix = bool(go_template and "Suffix" in GoTemplate(go_template).fields)
+        return Inspected(tools, thinking, takes_suffix or bool(vocabulary.fill_in_marks()))
     finally:
         llama.llama_model_free(model)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from launcher.chat.escaping import Escaper
 from launcher.chat.formats.layout import Reading
+from launcher.chat.go.prompt import with_suffix_rendered
 from launcher.chat.history import (
     with_reminders_in_results,
     without_billing_stamp,
@@ -61,6 +62,7 @@ class Preparer:
         self._vocabulary = vocabulary
         self._images = images
         self._rewinds = context.rewinds
+        self._last_go_template: str | None = None
 
     def _render(self, request: Generate, messages: Messages, limit: int) -> Rendered:
         """A prompt that is far beyond `limit` is never read, so it is not worth escaping."""
@@ -83,10 +85,11 @@ class Preparer:
         far_beyond = self._vocabulary.far_beyond
         return far_beyond(text, limit) or far_beyond(request.suffix or "", limit)
 
-    @cached_property
+    @property
     def between_turns(self) -> list[int]:
         try:
-            return self._vocabulary.tokenize(self._template.between_turns(), whole=False)
+            text = self._template.between_turns(self._last_go_template)
+            return self._vocabulary.tokenize(text, whole=False)
         except PreheatError:
             return []
 
@@ -96,6 +99,9 @@ class Preparer:
 
     def prepare(self, request: Generate, limit: int, bound: str) -> Prompt:
         """If the request allows, its oldest turns are dropped until it fits `limit`."""
+        if request.suffix:
+            request = with_suffix_rendered(request, self._vocabulary.special_tokens.spelled_out)
+        self._last_go_template = request.go_template
         messages = all_messages = _messages_of(request)
         rendered = self._render(request, messages, limit) if request.prompt is None else None
         text = rendered.text if rendered else request.prompt or ""

@@ -197,14 +197,35 @@ def test_reasoning_goes_back_under_the_name_that_the_template_reads():
         assert "<ponder>Hm</ponder>Yes" in prompt
 
 
-def test_switches_and_efforts_reach_the_template_and_an_unknown_effort_is_left_out():
+def test_switches_and_efforts_reach_the_template():
     source = (
         "{{ messages[0].content }} {{ enable_thinking }} {{ reasoning_effort }}"
         "{{ raise_exception('no') if reasoning_effort == 'max' }}"
     )
     assert _prompt(source, ASK, thinking=True, effort="high") == "Hi True high"
     assert _prompt(source, ASK, thinking=False) == "Hi False low"
-    assert _prompt(source, ASK, thinking=True, effort="max") == "Hi True "
+    assert _prompt(source, ASK, thinking=True, effort="max") == "Hi True high"
+
+
+@pytest.mark.parametrize(
+    ("known", "asked", "expected"),
+    [
+        (["low", "high", "max"], {"effort": "medium"}, "high"),
+        (["low", "high", "max"], {"effort": "xhigh"}, "max"),
+        (["medium", "high"], {"effort": "low"}, "medium"),
+        (["low", "medium"], {"template_options": {"reasoning_effort": "high"}}, "medium"),
+        (["none", "high"], {"thinking": False}, "none"),
+        (["high"], {"thinking": False}, ""),
+        (["low", "high"], {"effort": "unheard-of"}, ""),
+        ([0.5], {"template_options": {"reasoning_effort": 0.5}}, "0.5"),
+    ],
+)
+def test_an_effort_that_the_template_lacks_becomes_the_nearest(known, asked, expected):
+    source = (
+        "{{ messages[0].content }} {{ reasoning_effort }}"
+        f"{{{{ raise_exception('no') if reasoning_effort and reasoning_effort not in {known} }}}}"
+    )
+    assert _prompt(source, ASK, **asked) == f"Hi {expected}"
 
 
 @pytest.mark.parametrize("template", [JSON.template, OPENING], ids=["closed", "opened"])

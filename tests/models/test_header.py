@@ -57,7 +57,8 @@ def test_it_agrees_with_the_reference_reader(tmp_path, shape):
         if not name.startswith("GGUF.")
     }
     assert header.metadata == {
-        k: Array(len(v)) if isinstance(v, list) else v for k, v in expected.items()
+        k: Array(len(v), any(isinstance(item, str) for item in v)) if isinstance(v, list) else v
+        for k, v in expected.items()
     }
     assert [
         (t.name, list(t.shape), t.type_name, header.data_offset + t.offset, t.size)

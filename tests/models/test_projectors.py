@@ -3,12 +3,13 @@ import json
 
 import pytest
 
-from launcher.models.describe import Describer
+from launcher.models.describe import Describer, read_file
 from launcher.models.projectors import Neighbourhood
 from launcher.models.scan import Scanner
 from launcher.models.stores import Root
 from launcher.models.synthetic import write_model
 from tests.support import shapes
+from tests.support.scripted import write_scripted
 from tests.support.vision import write_projector
 
 
@@ -25,8 +26,20 @@ def _pairs(folder):
         ({"see-Q4_0": "see.mmproj-Q8_0", "see-more-Q4_0": "mmproj-see-more-f16"}, []),
         ({"one-Q4_0": None, "other-Q4_0": None}, ["mmproj-model-f16"]),
         ({"Q4_0/a-Q4_0": "mmproj-F16"}, []),
+        ({"Q4_0/a-Q4_0": None, "Q4_0/b-Q4_0": None}, ["mmproj-F16"]),
+        ({"see-7b": "mmproj-see-7b", "see-7b-coder": None}, []),
+        ({"oversee-17b": None}, ["mmproj-see", "mmproj-7b"]),
     ],
-    ids=["generic", "named", "longest name", "ambiguous", "in the folder above"],
+    ids=[
+        "generic",
+        "named",
+        "longest name",
+        "ambiguous",
+        "in the folder above",
+        "ambiguous above",
+        "a relative's",
+        "part of a word",
+    ],
 )
 def test_a_projector_is_paired_by_its_name(tmp_path, models, projectors):
     for name in models:
@@ -44,6 +57,17 @@ def test_a_projector_of_another_width_or_a_cut_one_is_not_paired(tmp_path):
     cut = write_projector(tmp_path / "mmproj-a-F32.gguf", shapes.TINY.width)
     cut.write_bytes(cut.read_bytes()[:-100])
     assert _pairs(tmp_path)["a"] is None
+
+
+@pytest.mark.parametrize(
+    ("title", "is_paired"), [("See 7B", True), ("see-7b-instruct", True), ("Other 7B", False)]
+)
+def test_a_projector_that_names_no_model_must_not_have_another_ones_title(
+    tmp_path, title, is_paired
+):
+    model = write_scripted(tmp_path / "a.gguf", "Hi.", keys={"general.name": "See 7B Instruct"})
+    write_projector(tmp_path / "mmproj-F16.gguf", read_file(model).facts.widths[0], title=title)
+    assert bool(_pairs(tmp_path)["a"]) == is_paired
 
 
 def test_ollama_s_manifest_names_the_projector(tmp_path):
@@ -68,4 +92,4 @@ def test_ollama_s_manifest_names_the_projector(tmp_path):
 def test_a_model_may_be_called_vision(name):
     around = Neighbourhood.by_names([f"{name}.gguf", "Llama.gguf", f"mmproj-{name}.gguf"])
     suitors = (around.suitors(f"{model}.gguf") for model in (name, "Llama"))
-    assert [found[0].by_name for found in suitors] == [True, False]
+    assert [any(one.match != "unknown" for one in found) for found in suitors] == [True, False]

@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -11,6 +12,7 @@ import pytest
 
 from launcher.app import Preheat
 from launcher.models import describe
+from launcher.models.candidate import candidate_at
 from launcher.models.describe import Describer
 from launcher.models.scan import Scanner
 from launcher.models.stores import Root, known_stores
@@ -43,6 +45,18 @@ def test_a_model_is_described_whatever_the_case_of_its_extension(folder):
     assert (model.facts.architecture, model.facts.quantization) == ("qwen3moe", "Q8_0")
     assert model.facts.parameters == sum(map(np.prod, shapes.MIXTURE.tensor_shapes().values()))
     assert model.facts.active_expert_share == 2 / 16
+
+
+@pytest.mark.parametrize("mistake", ["another model's", "swapped"])
+def test_shards_that_do_not_belong_together_are_refused(tmp_path, mistake):
+    write_model(tmp_path / "own/set.gguf", shapes.DENSE, tensors_per_shard=20)
+    write_model(tmp_path / "other/set.gguf", replace(shapes.DENSE, layers=5), tensors_per_shard=20)
+    own, other = (sorted((tmp_path / name).iterdir()) for name in ("own", "other"))
+    if mistake == "swapped":
+        other[2].write_bytes(own[1].read_bytes())
+        own[2].replace(own[1])
+    other[2].replace(own[2])
+    assert "do not belong together" in Describer().describe(candidate_at(str(own[0]))).problem
 
 
 def test_a_shard_set_is_one_row_with_the_sum_of_its_parts(folder):

@@ -59,12 +59,13 @@ class OllamaStore:
             path.write_bytes(content)
         return f"sha256:{digest}"
 
-    def manifest(self, **layers):
+    def manifest(self, config=None, **layers):
         return {
+            "config": config and {"digest": self.blob(config)},
             "layers": [
                 {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": self.blob(content)}
                 for kind, content in layers.items()
-            ]
+            ],
         }
 
     def put(self, tag, manifest=None, *, under="manifests/registry.ollama.ai/library", **layers):

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QComboBox, QFileDialog, QLineEdit
 from launcher.hardware.types import Drive
 from launcher.models.synthetic import write_model
 from tests.support import shapes
+from tests.support.others import OllamaStore
 from tests.support.widgets import named
 
 pytestmark = pytest.mark.engine
@@ -22,6 +23,16 @@ def listed(user):
     table = user.window.my_models.table
     user.waits(lambda: table.selected)
     return table
+
+
+def test_a_model_that_works_only_in_ollama_leads_to_the_hub(app, home, hub, launch, tmp_path):
+    blob = write_model(tmp_path / "m.gguf", replace(shapes.TINY, architecture="gptoss"))
+    OllamaStore(home / ".ollama/models").put("gpt-oss:latest", model=blob)
+    hub.put("owner/gpt-oss-GGUF/gpt-oss-Q8_0.gguf", b"")
+    app.choose(app.library.rescan().models[0])
+    user = launch()
+    user.clicks("Find a file that works")
+    assert user.sees("Pick one to compare its files")
 
 
 def test_keys_copy_show_and_alias_a_model(app, add_model, launch, monkeypatch):

@@ -29,7 +29,7 @@ from launcher.storage.names import Entries, NameFile
 from launcher.storage.profile import Profile
 from launcher.storage.settings import SettingsFile
 
-_FORMAT = "4"  # raise it when headers are read differently
+_FORMAT = "5"  # raise it when headers are read differently
 
 
 class Move(NamedTuple):
@@ -250,6 +250,7 @@ class Library:
         """Describes the model again, from its files as they are now."""
         model = model if model.identity else self.at(model.key) or model  # named since, perhaps
         now = self.describer.describe(Candidate(model.name, model.files, model.source))
+        now = replace(now, problem=now.problem or model.preset.refusal)
         of_the_files = ("size_bytes", "identity", "facts", "problem", "modified", "fingerprint")
         return replace(model, **{field: getattr(now, field) for field in of_the_files})
 
@@ -274,8 +275,7 @@ class Library:
             if (found := self.named(unquote(text))) is None:
                 return None
             model = found
-        if model.problem:
-            raise PreheatError(f"{model.name}: {model.problem}", "bad-file")
+        model.require_usable()
         if model.facts.kind in NOT_MODELS:
             raise not_a_model(model.name, model.facts.kind)
         return model

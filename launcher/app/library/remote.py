@@ -36,6 +36,7 @@ from launcher.models.tuning import Tuning
 
 ASSUMED_DOWNLOAD_RATE = 12.5e6  # 100 Mbit/s
 _USUAL_LABEL = "Q4_K_M"  # what Ollama pulls when no tag is given
+_OLLAMA_LAYOUT = "The file is in a layout that only Ollama loads. Choose another repository's file."
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class RemoteModels:
                 if model.size_bytes == offer.size
                 and os.path.basename(model.path) in names
                 and model.origin.partition("/")[0].casefold() in (owner, "", "hf.co")
-                and not model.problem
+                and not (model.problem or model.adapters)
             ),
             None,
         )
@@ -208,6 +209,8 @@ class RemoteModels:
         with self._stand_in(offer) as model:
             if model.facts.kind in NOT_MODELS:
                 raise not_a_model(offer.name, model.facts.kind)
+            if model.facts.ollama_only:
+                raise PreheatError(_OLLAMA_LAYOUT, "bad-file")
             return self._forecaster.refine(self._basis(model, offer, tuning, what_if, None), tuning)
 
     def curve(self, choice: Choice, what_if: WhatIf) -> list[Point]:

@@ -203,8 +203,9 @@ class DryRunner:
         return answer.usage if answer else None
 
     def inspect(self, model: Model, *, ask: bool) -> Inspected | None:
-        command = Inspect(model.path) if ask else None
-        return self._remembered(self._inspections, model.identity, command, Inspected)
+        command = Inspect(model.path, model.preset.go_template) if ask else None
+        key = digest(model.identity, model.preset.go_template)
+        return self._remembered(self._inspections, key, command, Inspected)
 
     def close(self) -> None:
         if self._current:

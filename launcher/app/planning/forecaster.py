@@ -138,6 +138,7 @@ class Forecaster:
             embeddings=model.facts.kind == "embedding",
             slots=tuning.slots_for(model.facts),
             reranks=model.facts.reranks,
+            adapters=model.adapters,
         )
         contexts = sample_contexts(model.facts)
         samples = self._dry_runs.dry_run(model, options, contexts, ask=ask)
@@ -150,12 +151,13 @@ class Forecaster:
         if model.projector:
             sized = self._dry_runs.projector(model.projector, options.placement.devices, ask=ask)
             projector = sized or rough_projector(model.projector.size)
-        return Footprint(model.facts.weights, samples, projector=projector)
+        return Footprint(model.weights, samples, projector=projector)
 
     @staticmethod
     def _rough_footprint(model: Model, tuning: Tuning) -> Footprint:
         projector = rough_projector(model.projector.size) if model.projector else None
-        return replace(rough_footprint(model.facts, tuning.kv_type), projector=projector)
+        facts = replace(model.facts, weights=model.weights)
+        return replace(rough_footprint(facts, tuning.kv_type), projector=projector)
 
     def basis(
         self,

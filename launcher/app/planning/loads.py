@@ -88,8 +88,7 @@ class LoadPlanner:
 
     def size(self, target: Target, holdings: Sequence[Holding]) -> Sizing:
         model, tuning = self._library.fresh(target.model), target.tuning
-        if model.problem:
-            raise PreheatError(f"{model.name}: {model.problem}", "bad-file")
+        model.require_usable()
         if self._settings.now.rpc_hosts:
             self._dry_runs.devices()  # a host that is down must be named, not silently left out
         self._dry_runs.leave_cards()
@@ -138,9 +137,10 @@ class LoadPlanner:
         first_use = forecast.first_use if settings.warm_up and not streams else None
         roomy = found.verdict in _ROOMY and not streams
         self._conversations.prepare()
+        adapters = [adapter.identity for adapter in model.adapters]
         saving = Saving(
             folder=str(self._conversations.folder),
-            key=f"{model.identity}-{digest(self._dry_runs.stamp, options.kv_type)}",
+            key=f"{model.identity}-{digest(self._dry_runs.stamp, options.kv_type, *adapters)}",
             disk_rate=self._forecaster.read_rate(str(self._conversations.folder / "prompt")),
         )
         cpus, on_cpu = self._hardware.cpus(), traffic_of(model.facts, found.placement).ram > 0

@@ -162,7 +162,8 @@ def _with_projector(offer: Offer, models: Sequence[Offer], projectors: Sequence[
         {o.files[0].path: o.files[0] for o in some if posixpath.dirname(o.files[0].path) in folders}
         for some in (models, projectors)
     )
-    chosen = next((one.path for one in Neighbourhood(near, files).suitors(path) if one.by_name), "")
+    suitors = Neighbourhood(near, files).suitors(path)
+    chosen = next((one.path for one in suitors if one.match != "unknown"), "")
     return replace(offer, projector=files.get(chosen))
 
 

@@ -44,11 +44,12 @@ def _details(model: Model) -> dict[str, Any]:
 
 
 def _entry(model: Model) -> dict[str, Any]:
+    identity = model.identity + "".join(adapter.identity for adapter in model.adapters)
     return {
         "name": model.name,
         "model": model.name,
         "size": model.size_bytes,
-        "digest": hashlib.sha256(model.identity.encode()).hexdigest(),  # not of the content
+        "digest": hashlib.sha256(identity.encode()).hexdigest(),  # not of the content
         "details": _details(model),
     }
 
@@ -98,7 +99,7 @@ async def show(request: Request) -> Response:
     body = await wire.read(request, Show)
     model = await find_model(request, body.model or body.name)
     header = await run_in_threadpool(_header, model)
-    template = header.text("tokenizer.chat_template") or ""
+    template = model.preset.go_template or header.text("tokenizer.chat_template") or ""
     abilities = await run_in_threadpool(core(request).abilities.of, model)
     capabilities = ["completion"] if model.facts.kind == "chat" else []
     capabilities += [_CAPABILITIES.get(ability, ability) for ability in abilities or ()]

@@ -26,6 +26,7 @@ from launcher.ui.widgets.basics import (
 from launcher.ui.widgets.callout import Callout
 
 _LONGEST_PROMPT = 300
+_PATHS = ("Path", "Projector", "Adapter")
 
 
 def _parameters(model: Model) -> str:
@@ -57,6 +58,8 @@ def _facts(app: Preheat, model: Model) -> dict[str, str]:
         f"on {drive.mount} ({drive.label})",
         "Path": model.path,
         "Projector": model.projector.path if model.projector else "",
+        "Adapter": ", ".join(adapter.path for adapter in model.adapters),
+        "Prompt format": "Ollama's Go template" if model.preset.go_template else "",
         "Last used": time.strftime("%Y-%m-%d %H:%M", time.localtime(used)) if used else "never",
     }
 
@@ -100,9 +103,7 @@ class DetailsDialog(QDialog):
     def _show_facts(self, facts: dict[str, str]) -> None:
         for name, text in facts.items():
             if text:
-                value = (
-                    ElidedLabel(text) if name in ("Path", "Projector") else Label(text, wrap=True)
-                )
+                value = ElidedLabel(text) if name in _PATHS else Label(text, wrap=True)
                 value.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
                 self._form.addRow(Label(name, muted=True), value)
 

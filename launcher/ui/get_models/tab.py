@@ -81,6 +81,10 @@ class GetModels(QWidget):
         else:
             self.pane.compare(self._suggestions[repository].catalogue(), Reference(repository))
 
+    def search(self, words: str) -> None:
+        self.query.setText(words)
+        self._go()
+
     def _go(self) -> None:
         text = self.query.text().strip()
         try:

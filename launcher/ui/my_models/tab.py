@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from launcher.app import Preheat
 from launcher.common.units import counted
+from launcher.models.model import Model, search_words
+from launcher.residency.status import Status
 from launcher.storage.settings import Settings
 from launcher.ui.background import Background
 from launcher.ui.my_models.actions import ModelActions
@@ -26,7 +28,15 @@ _SHOWN_NOTICES = 3
 _COLUMNS = {"Model": None, "Size": "888.8 GiB", "Cold load": "8 min 88 s ", "Fit": "Too large   "}
 
 
+def _shares_the_load(model: Model, status: Status) -> bool:
+    """Tags on one file do, unless their adapters differ."""
+    target = status.resident.target if status.resident else status.target
+    return not model.needs_another_file and (not target or target.model.adapters == model.adapters)
+
+
 class MyModels(QWidget):
+    search_wanted = Signal(str)  # in Get models
+
     def __init__(self, app: Preheat, background: Background, mover: Mover) -> None:
         super().__init__()
         self._app = app
@@ -39,7 +49,8 @@ class MyModels(QWidget):
         self._actions = ModelActions(app, background, mover, self.table)
         self._drives = ""
         self.table.picked.connect(lambda key: app.settings.update(chosen=key))
-        self._notices = Callout()
+        self._notices, self._refusal = Callout(), Callout()
+        self._refused: Model | None = None
         self._summary = Label(muted=True, wrap=True)
         add = button(
             "Add folder…",
@@ -51,7 +62,14 @@ class MyModels(QWidget):
         )
         foot = row(self._summary, self._details, grow=self._summary)
         self.setLayout(
-            column(row(self.filter, add), self.table, self._notices, foot, grow=self.table)
+            column(
+                row(self.filter, add),
+                self.table,
+                self._refusal,
+                self._notices,
+                foot,
+                grow=self.table,
+            )
         )
         self._timer = QTimer(self, interval=_RESCAN_MILLISECONDS)
         self._timer.timeout.connect(self._poll)
@@ -115,6 +133,14 @@ class MyModels(QWidget):
         self._rows = rows
         self._display()
 
+    def _offer_search(self, model: Model | None) -> None:
+        if model != self._refused:
+            self._refused, words = model, search_words(model.name) if model else ""
+            search = ("Find a file that works", lambda: self.search_wanted.emit(words))
+            self._refusal.display(
+                f"{model.name} works only in Ollama." if model else "", "warn", [search]
+            )
+
     def _display(self) -> None:
         words, library = self.filter.text().casefold().split(), self._app.library
 
@@ -123,11 +149,16 @@ class MyModels(QWidget):
             return all(word in text for word in words)
 
         present = self._app.residents.snapshot.present
-        warm = {m.key: present[m.path] for m in library.listing.models if m.path in present}
+        warm = {
+            model.key: status
+            for model in library.listing.models
+            if (status := present.get(model.path)) and _shares_the_load(model, status)
+        }
         rows = [marked(r, warm[r.key]) if r.key in warm else r for r in self._rows]
         shown = list(filter(matches, rows)) if words else rows
         chosen = self._app.chosen
         self.table.display(shown, chosen.key if chosen else None)
+        self._offer_search(chosen if chosen and chosen.needs_another_file else None)
         notices = library.listing.notices
         more = (
             [f"…and {len(notices) - _SHOWN_NOTICES} more. “preheat list” shows them all."]

@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtGui import (
@@ -43,6 +44,9 @@ from launcher.ui.shell.top_bar import TopBar
 from launcher.ui.shell.tray import Tray
 from launcher.ui.shell.welcome import Welcome
 from launcher.ui.widgets.basics import column, panel
+
+if TYPE_CHECKING:
+    from launcher.ui.get_models.tab import GetModels
 
 _SIZE, _SCREEN_SHARE = (1240, 680), 0.8  # whichever is larger
 _LIST_WIDTH = 480
@@ -124,6 +128,7 @@ class Window(QWidget):
         for tabs in (self.lists, self.tabs):
             tabs.tabBarClicked.connect(partial(self._tab_clicked, tabs))
         self.top_bar.picked.connect(self._show_model)
+        self.my_models.search_wanted.connect(self._search)
         self.welcome.browse_wanted.connect(partial(self.show_tab, "Get models"))
         # The button is about to go, and Qt would hand its focus to the endpoint's switch.
         self.welcome.starter.clicked.connect(self._find)
@@ -197,6 +202,14 @@ class Window(QWidget):
         self.showNormal() if self.isMinimized() else self.show()
         self.raise_()
         self.activateWindow()
+
+    def _search(self, words: str) -> None:
+        self.show_tab("Get models")
+        page = self.pages["Get models"]
+        if page.content:
+            cast("GetModels", page.content).search(words)
+        else:
+            page.filled.connect(partial(self._search, words))
 
     def show_tab(self, title: str) -> None:
         page = self.pages[title]

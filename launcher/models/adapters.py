@@ -1,0 +1,62 @@
+"""Reads a LoRA adapter, and checks it against its base model as the engine will."""
+
+import math
+import os
+from collections.abc import Sequence
+
+from launcher.common.errors import PreheatError
+from launcher.models.facts import weights_of
+from launcher.models.header import Header, read_header
+from launcher.models.identity import stamp_of
+from launcher.models.model import Adapter
+
+_Shapes = dict[str, tuple[int, ...]]
+
+
+def _header(path: str) -> Header:
+    with open(path, "rb") as stream:
+        return read_header(stream, os.fstat(stream.fileno()).st_size)
+
+
+def _fits(name: str, adapter: _Shapes, base: _Shapes) -> bool:
+    """For the base's tensor `name`, an adapter has two matrices whose product has its shape."""
+    shapes = (base.get(name), adapter.get(f"{name}.lora_a"), adapter.get(f"{name}.lora_b"))
+    whole, first, second = (shape or () for shape in shapes)
+    if min(len(whole), len(first), len(second)) < 2:
+        return False
+    if name.endswith("token_embd.weight"):
+        return whole[:2] == (second[1], first[1])
+    return whole[:2] == (first[0], second[1]) and first[1] == second[0]
+
+
+def _fault(header: Header, size: int, base: Sequence[Header]) -> str | None:
+    if header.file_size > size:
+        return "The file is cut short."
+    if (header.text("general.type"), header.text("adapter.type")) != ("adapter", "lora"):
+        return "The file is not a LoRA adapter."
+    if "adapter.alora.invocation_tokens" in header.metadata:
+        return "It is an activated LoRA, which is to apply to a part of each prompt only."
+    if header.text("general.architecture") != base[0].text("general.architecture"):
+        return "It was made for another architecture."
+    # The engine passes over an adapter's norms.
+    shapes = {t.name: t.shape for t in header.tensors if not t.name.endswith("_norm.weight")}
+    base_shapes = {tensor.name: tensor.shape for shard in base for tensor in shard.tensors}
+    for name in shapes:
+        changed, _, suffix = name.rpartition(".")
+        if suffix not in ("lora_a", "lora_b") or not _fits(changed, shapes, base_shapes):
+            return f"It was made for another base model: its tensor {name[:80]} does not fit."
+    return None if shapes else "It has no weights."
+
+
+def read_adapter(path: str, base_files: Sequence[str]) -> Adapter:
+    """Raises `PreheatError` with the reason if the adapter cannot be applied to the base model."""
+    header, status = _header(path), os.stat(path)
+    if fault := _fault(header, status.st_size, list(map(_header, base_files))):
+        raise PreheatError(fault, "bad-file")
+    outputs = (
+        math.prod(tensor.shape[1:])
+        for tensor in header.tensors
+        if tensor.name.endswith(".lora_b") and not tensor.name.startswith("output.")
+    )
+    stamp = stamp_of(path, status)
+    return Adapter(path, status.st_size, stamp, weights_of(header), max(outputs, default=0))
