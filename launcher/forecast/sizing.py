@@ -82,4 +82,6 @@ def engine_options(inputs: Inputs, tuning: Tuning, found: Fit) -> EngineOptions:
         projector=projector,
         batch_tokens=streaming.batch_tokens if streaming else BATCH_TOKENS,
         streams_experts=streaming is not None,
+        adapters=model.adapters,
+        pre_tokenizer=model.facts.pre_tokenizer,
     )

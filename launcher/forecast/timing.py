@@ -45,7 +45,8 @@ def bytes_to_read(inputs: Inputs, options: EngineOptions) -> int:
         if options.streams_experts
         else 0
     )
-    return (inputs.model.size_bytes or 0) + (projector.size if projector else 0) - later
+    companions = sum(file.size for file in (*inputs.model.adapters, projector) if file)
+    return (inputs.model.size_bytes or 0) + companions - later
 
 
 def kernels_of(inputs: Inputs, found: Fit) -> str | None:

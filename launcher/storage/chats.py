@@ -1,20 +1,23 @@
 """The chats of the window, one file each, which only their owner can open."""
 
+import json
 import re
 import secrets
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import closing
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from launcher.common.errors import PreheatError, os_reason
 from launcher.common.files import write_atomically
+from launcher.storage.json_file import BadKeyError, parse
 
 FORMAT_VERSION = 1
 _TITLE_LENGTH = 80
-_LONGEST_HEAD = 4096
+_LONGEST_LENIENT_LINE = 100_000  # the lenient parser would take minutes over an image
 _NAME = re.compile(r"\.?[0-9a-f]{16}\.jsonl(\.\w+\.tmp)?")
 
 
@@ -43,19 +46,53 @@ def title_of(turns: list[Turn]) -> str:
     return words[:_TITLE_LENGTH] or "An image"
 
 
+Record = TypeVar("Record", Head, Turn)
+
+
+def _lines(path: Path) -> Generator[tuple[int, str], None, None]:
+    """Yields each record's line with its number, however an editor has saved the file."""
+    try:
+        with path.open("rb") as stream:
+            encoding = json.detect_encoding(stream.read(4))
+        with path.open(encoding=encoding) as text:
+            for number, line in enumerate(map(str.strip, text), 1):
+                if line and not line.startswith("//"):
+                    yield number, line.removesuffix(",")
+    except OSError as error:
+        raise PreheatError(f"Cannot read {path}: {os_reason(error)}. Check its drive.") from error
+    except UnicodeError as error:
+        raise PreheatError(f"{path} is not UTF-8. Save it as UTF-8.") from error
+
+
+def _decode(kind: type[Record], path: Path, number: int, line: str) -> Record:
+    try:
+        if len(line) <= _LONGEST_LENIENT_LINE:
+            line = json.dumps(parse(line))
+        return msgspec.json.decode(line, type=kind, strict=False)
+    except (ValueError, RecursionError, BadKeyError, msgspec.DecodeError) as error:
+        raise PreheatError(
+            f"Line {number} of {path} is damaged. Correct it, or delete that chat."
+        ) from error
+
+
 class ChatFiles:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, notify: Callable[[str], None]) -> None:
         self._folder = folder
+        self._notify = notify
 
     def _path(self, head: Head) -> Path:
         return self._folder / f"{head.id}.jsonl"
 
     def heads(self) -> list[Head]:
-        """The latest first. A damaged file is left out, and left alone."""
+        """The latest first. A damaged file is reported, and left alone."""
         found = []
         for path in self._folder.glob("*.jsonl"):
-            with suppress(OSError, ValueError, msgspec.DecodeError), path.open("rb") as stream:
-                head = msgspec.json.decode(stream.readline(_LONGEST_HEAD), type=Head)
+            try:
+                with closing(_lines(path)) as lines:
+                    head = _decode(Head, path, *next(lines, (1, "")))
+            except PreheatError as error:
+                self._notify(error.message)
+            else:
                 found += [head] if head.id == path.stem else []
         return sorted(found, key=lambda head: -head.at)
 
@@ -63,16 +100,7 @@ class ChatFiles:
         path = self._path(head)
         if head.version > FORMAT_VERSION:
             raise PreheatError("This chat is from a newer Preheat. Update Preheat to open it.")
-        try:
-            return [
-                msgspec.json.decode(one, type=Turn) for one in path.read_bytes().splitlines()[1:]
-            ]
-        except OSError as error:
-            raise PreheatError(
-                f"Cannot read {path}: {os_reason(error)}. Check its drive."
-            ) from error
-        except (ValueError, msgspec.DecodeError) as error:
-            raise PreheatError(f"{path} is damaged. Delete that chat.") from error
+        return [_decode(Turn, path, *line) for line in list(_lines(path))[1:]]
 
     def save(self, head: Head, turns: list[Turn]) -> None:
         data = b"".join(msgspec.json.encode(line) + b"\n" for line in (head, *turns))

@@ -1,20 +1,22 @@
 """The folder of saved conversations, which several workers write, perhaps of several Preheats.
 
 It holds users' words, so its rules are in a file that every writer obeys, under one lock: a draft
-takes its full size before it is written, and is kept only if the rules are still the same after.
+counts with its full size from the start, and is kept only if the rules are still the same after.
 """
 
 import os
+import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from launcher.common.errors import PreheatError, write_error
+from launcher.common.errors import PreheatError, os_reason, write_error
 from launcher.common.files import write_atomically
+from launcher.storage.json_file import JsonFile
 
 SUFFIX = ".prompt"
 _DRAFT = ".tmp"
@@ -43,12 +45,12 @@ class Conversations:
 
     def rules(self) -> Rules:
         """Without readable rules nothing is saved."""
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self._rules_file.read_bytes(), type=Rules)
+        with suppress(PreheatError):
+            return JsonFile.of(self._rules_file, Rules).read() or Rules()
         return Rules()
 
     def size(self) -> int:
-        return sum(status.st_size for status in self._files().values())
+        return sum(_size(path, status) for path, status in self._files().items())
 
     def named(self, prefix: str) -> dict[Path, float]:
         """The finished files whose names start so, and when each was last used."""
@@ -69,6 +71,29 @@ class Conversations:
     def clear(self) -> None:
         self._change(Rules(self.rules().limit, secrets.token_hex(8)))
 
+    def suspend(self) -> None:
+        """Stops all saving until the next `set_limit`, and deletes nothing."""
+        try:
+            with self._locked():
+                self._write(Rules(0, self.rules().epoch))
+        except OSError as error:
+            raise write_error(self.folder, error) from error
+
+    def delete_all_but(self, prefixes: tuple[str, ...]) -> None:
+        """Deletes every file whose name starts with none of the prefixes."""
+        if not self._files():
+            return
+        try:
+            with self._locked():
+                for path in self._files():
+                    if not path.name.startswith(prefixes):
+                        path.unlink(missing_ok=True)
+        except OSError as error:
+            raise PreheatError(
+                f"Cannot delete the saved prompts in {self.folder}: {os_reason(error)}. "
+                "Delete them yourself."
+            ) from error
+
     def tidy(self) -> None:
         """Removes the drafts of workers that were killed, and whatever is over the limit."""
         if self._files():
@@ -79,8 +104,25 @@ class Conversations:
         self, prefix: str, parts: Sequence[Any], epoch: str, replaces: Iterable[Path] = ()
     ) -> Path | None:
         """Gives None if the rules or the disk do not allow it."""
-        size, name = sum(map(len, parts)), f"{prefix}-{secrets.token_hex(6)}"
-        draft, path = self.folder / f"{name}.{os.getpid()}{_DRAFT}", self.folder / (name + SUFFIX)
+
+        def write(draft: Path) -> None:
+            with draft.open("r+b") as stream:
+                stream.writelines(parts)
+
+        return self.save_with(prefix, sum(map(len, parts)), write, epoch, replaces)
+
+    def save_with(
+        self,
+        prefix: str,
+        size: int,
+        write: Callable[[Path], None],
+        epoch: str,
+        replaces: Iterable[Path] = (),
+    ) -> Path | None:
+        """Like `save`, for a file that `write` fills with up to `size` bytes."""
+        name = f"{prefix}-{secrets.token_hex(6)}"
+        draft = self.folder / f"{name}.{size}.{os.getpid()}{_DRAFT}"
+        path = self.folder / (name + SUFFIX)
         try:
             with self._locked():
                 rules = self.rules()
@@ -92,9 +134,7 @@ class Conversations:
                     return None
                 self.folder.mkdir(mode=0o700, exist_ok=True)
                 draft.touch(0o600)
-                os.truncate(draft, size)
-            with draft.open("r+b") as stream:
-                stream.writelines(parts)
+            write(draft)
             with self._locked():
                 return draft.rename(path) if self.rules() == rules else None
         except OSError:
@@ -118,14 +158,17 @@ class Conversations:
         with FileLock(self.folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
             yield
 
+    def _write(self, rules: Rules) -> None:
+        try:
+            write_atomically(self._rules_file, msgspec.json.encode(rules), private=True)
+        except PreheatError:  # the disk may be full, and no rules are the strictest
+            self._rules_file.unlink(missing_ok=True)
+
     def _change(self, rules: Rules) -> None:
         earlier = self.rules()
         try:
             with self._locked():
-                try:
-                    write_atomically(self._rules_file, msgspec.json.encode(rules), private=True)
-                except PreheatError:  # the disk may be full, and no rules are the strictest
-                    self._rules_file.unlink(missing_ok=True)
+                self._write(rules)
                 room = rules.limit if rules.epoch == earlier.epoch else 0
                 self._make_room(room, drafts_too=True)
                 left = [path for path in self._files() if not room and path.suffix != _DRAFT]
@@ -140,12 +183,18 @@ class Conversations:
         for path in [path for path in files if _is_useless(path)]:
             if _remove(path):
                 del files[path]
-        total = sum(status.st_size for status in files.values())
+        total = sum(_size(path, status) for path, status in files.items())
         for path in sorted(files, key=lambda one: (one.suffix == _DRAFT, files[one].st_mtime)):
             wanted = total <= room and room
             if not wanted and (drafts_too or path.suffix != _DRAFT) and _remove(path):
-                total -= files[path].st_size
+                total -= _size(path, files[path])
         return total <= room
+
+
+def _size(path: Path, status: os.stat_result) -> int:
+    """A draft's name says how large it may become."""
+    promised = re.search(rf"\.(\d+)\.\d+\{_DRAFT}$", path.name)
+    return max(status.st_size, int(promised[1]) if promised else 0)
 
 
 def _is_useless(path: Path) -> bool:

@@ -38,6 +38,7 @@ from launcher.models.tuning import Tuning
 
 ASSUMED_DOWNLOAD_RATE = 12.5e6  # 100 Mbit/s
 _USUAL_LABEL = "Q4_K_M"  # what Ollama pulls when no tag is given
+_OLLAMA_LAYOUT = "The file is in a layout that only Ollama loads. Choose another repository's file."
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class RemoteModels:
                 if model.size_bytes == offer.size
                 and os.path.basename(model.path) in names
                 and model.origin.partition("/")[0].casefold() in (owner, "", "hf.co")
-                and not model.problem
+                and not (model.problem or model.adapters)
             ),
             None,
         )
@@ -210,9 +211,9 @@ class RemoteModels:
         with self._stand_in(offer) as model:
             if model.facts.kind in NOT_MODELS:
                 raise not_a_model(offer.name, model.facts.kind)
-            return self._forecaster.refine(
-                self._inputs(model, offer, tuning, what_if, None), tuning
-            )
+            if model.facts.ollama_only:
+                raise PreheatError(_OLLAMA_LAYOUT, "bad-file")
+            return self._forecaster.refine(self._inputs(model, offer, tuning, what_if, None), tuning)
 
     def curve(self, choice: Choice, what_if: WhatIf) -> list[Point]:
         """From what is known of it already."""

@@ -16,7 +16,7 @@ from launcher.app.planning.forecaster import Forecaster
 from launcher.common.cache import digest
 from launcher.common.errors import PreheatError
 from launcher.forecast.fit import Fit
-from launcher.forecast.footprint import longest_context, sample_contexts
+from launcher.forecast.footprint import most_tokens, sample_contexts
 from launcher.forecast.growth import GrowingContext
 from launcher.forecast.inputs import Inputs
 from launcher.forecast.machine import Card
@@ -90,8 +90,7 @@ class LoadPlanner:
 
     def size(self, target: Target, holdings: Sequence[Holding]) -> Sizing:
         model, tuning = self._library.fresh(target.model), target.tuning
-        if model.problem:
-            raise PreheatError(f"{model.name}: {model.problem}", "bad-file")
+        model.require_usable()
         if self._settings.now.rpc_hosts:
             self._dry_runs.devices()  # a host that is down must be named, not silently left out
         self._dry_runs.leave_cards()
@@ -142,9 +141,10 @@ class LoadPlanner:
         first_use = forecast.first_use if settings.warm_up and not streams else None
         roomy = found.verdict in _ROOMY and not streams
         self._conversations.prepare()
+        adapters = [adapter.identity for adapter in model.adapters]
         saving = Saving(
             folder=str(self._conversations.folder),
-            key=f"{model.identity}-{digest(self._dry_runs.stamp, options.kv_type)}",
+            key=f"{model.identity}-{digest(self._dry_runs.stamp, options.kv_type, *adapters)}",
             disk_rate=self._forecaster.read_rate(str(self._conversations.folder / "prompt")),
         )
         cpus, on_cpu = self._hardware.cpus(), traffic_of(model.facts, found.placement).ram > 0
@@ -155,7 +155,7 @@ class LoadPlanner:
             read_ahead=streams or not forecast.always_cold,
             filled_bytes=filled_bytes(inputs, options, found) if roomy else 0,
             saving=saving,
-            grows_to=longest_context(model.facts) if sizing.target.grows else None,
+            grows_to=most_tokens(model.facts) if sizing.target.grows else None,
             chunk_tokens=_chunk_tokens(model.facts, found, options),
             cpus=cpus if options.threads <= len(cpus) else (),
             computes_on_cpu=on_cpu,
@@ -187,7 +187,8 @@ class LoadPlanner:
         machine = self._forecaster.machine(holdings, max_age=0)
         room = room_beside(capacity_of(machine), holdings)[RAM]
         now = resident.buffers
-        roomy = not now.devices and now.ram.total * wanted / now.context < room
+        linear = model.facts.kind == "chat"  # an embedding model's batch grows with its context
+        roomy = linear and not now.devices and now.ram.total * wanted / now.context < room
         inputs = self._forecaster.inputs(
             model, tuning, machine=machine, ask=not roomy, detailed=False
         )
@@ -205,6 +206,7 @@ class LoadPlanner:
             kv_in_ram=resident.kv_in_ram,
             may_spill=may_spill,
             spilled=spilled,
+            runtime_bytes=resident.runtime_bytes,
         )
 
     def await_memory(self, claim: Room, expected: Room) -> None:

@@ -52,6 +52,9 @@ class ForecastTab(QWidget):
         self._background = background
         self._inputs: Inputs | None = None
         self._tuning = Tuning()
+        self._imagined: dict[str, Tuning] = {}  # by path: what was tried during this what-if
+        self._imagines = False  # other hardware is chosen
+        self._shows_what_if = False  # the figures on show are for other hardware
         self.estimate: Estimate | None = None
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MILLISECONDS)
         self._settle.timeout.connect(self._commit)
@@ -74,7 +77,7 @@ class ForecastTab(QWidget):
         self._points: list[Point] = []
         self._form, self.what_if = TuningForm(), WhatIfControls()
         self._form.changed.connect(self._tune)
-        self.what_if.changed.connect(self.refresh)
+        self.what_if.changed.connect(self._what_if_changed)
         self._arrange()
         for signal in (app.library.changed, app.telemetry.learned):
             background.relay(signal, self.refresh)
@@ -116,7 +119,8 @@ class ForecastTab(QWidget):
             card(self._form),
             card(
                 Label(
-                    "Forecast for other hardware. Nothing here changes how the model loads.",
+                    "Forecast for other hardware. While any is chosen, the context and the "
+                    "settings that you try are not saved.",
                     muted=True,
                     wrap=True,
                 ),
@@ -164,6 +168,14 @@ class ForecastTab(QWidget):
         if declined or before.chosen != after.chosen or before.differs_in_forecasts(after):
             self.refresh()
 
+    def _what_if_changed(self) -> None:
+        if self._settle.isActive():
+            self._tune(self._tuning)
+        self._imagines = self.what_if.value != WhatIf()
+        if not self._imagines:
+            self._imagined.clear()
+        self.refresh()
+
     def _await(self, text: str, tone: Tone = "muted") -> None:
         self._inputs = self.estimate = None
         self._faster.display("")
@@ -191,8 +203,9 @@ class ForecastTab(QWidget):
                 "bad" if model else "muted",
             )
             return
-        tuning, what_if = app.selection.tuning_of(model), self.what_if.value
-        publish = self._background.on_gui(self._receive)
+        tuning, what_if = self._imagined.get(model.path, app.selection.tuning_of(model)), self.what_if.value
+        receive = partial(self._receive, what_if)
+        publish = self._background.on_gui(receive)
 
         def work() -> tuple[Inputs, Estimate, list[Point]]:
             quick = app.forecasts.inputs(model, tuning, what_if, ask=False)
@@ -201,7 +214,7 @@ class ForecastTab(QWidget):
             inputs = app.forecasts.inputs(model, tuning, what_if)
             return inputs, app.forecasts.refine(inputs, tuning), curve_of(inputs, tuning)
 
-        self._background.run("forecast", work, self._receive)
+        self._background.run("forecast", work, receive)
         if self._inputs is None or self._inputs.model.key != model.key:
             self._faster.display("")
         wanted = what_if == WhatIf() and not self._mover.is_moving
@@ -216,11 +229,12 @@ class ForecastTab(QWidget):
         else:
             self._faster.display("")
 
-    def _receive(self, result: tuple[Inputs, Estimate, list[Point]]) -> None:
+    def _receive(self, what_if: WhatIf, result: tuple[Inputs, Estimate, list[Point]]) -> None:
         inputs, estimate, points = result
         chosen = self._app.selection.chosen
         if chosen and chosen.path == inputs.model.path and not self._settle.isActive():
             self._inputs, self._tuning, self._points = inputs, estimate.tuning, points
+            self._shows_what_if = what_if != WhatIf()
             self._display(inputs, estimate)
 
     def _slide(self, context: int) -> None:
@@ -249,10 +263,15 @@ class ForecastTab(QWidget):
             self.refresh()
 
     def _tune(self, tuning: Tuning) -> None:
+        """Saves only what was chosen for the real machine, with its figures on show."""
         self._settle.stop()
-        if self._inputs:
+        if not self._inputs:
+            return
+        if self._imagines:
+            self._imagined[self._inputs.model.path] = tuning
+        elif not self._shows_what_if:
             self._app.selection.tune(self._inputs.model, tuning)
-            self.refresh()
+        self.refresh()
 
     def _display(self, inputs: Inputs, estimate: Estimate) -> None:
         self.estimate = estimate
@@ -264,7 +283,7 @@ class ForecastTab(QWidget):
             f"{wording.load_detail(load)} {wording.first_use_sentence(load)}".strip()
         )
         self._load_bars.display(load)
-        self._load_basis.setText(f"Disk {load.basis['disk']}. The rest {load.basis['prepare']}.")
+        self._load_basis.setText(f"Disk {load.inputs['disk']}. The rest {load.inputs['prepare']}.")
         self.verdict.setText(
             "Checking whether it fits…" if pending else wording.fit_headline(estimate)
         )
@@ -277,7 +296,6 @@ class ForecastTab(QWidget):
             self.context.setText(f"{fit.buffers.context:,}")
         self._fits_up_to.setText("" if pending else wording.largest_context_text(estimate))
         self.grows.setChecked(estimate.tuning.context is None)
-        self.grows.setVisible(inputs.model.facts.kind == "chat")
         self._memory_bars.display(estimate)
         self._memory_bars.setVisible(not inputs.failure)
         self._memory_basis.setText(wording.memory_basis(estimate))
