@@ -13,11 +13,11 @@ import numpy as np
 
 from benchmarks.common import verdict
 from launcher.common.units import GIB, KIB
-from launcher.forecast.cards import Spec, identify
-from launcher.forecast.footprint import Footprint
-from launcher.forecast.machine import Card
-from launcher.forecast.rates import FITTED, Constants, card_rates, ram_rates
-from launcher.forecast.speed import Pace, Traffic, traffic_of
+from launcher.forecast.machine.cards import Spec, identify
+from launcher.forecast.machine.machine import Card
+from launcher.forecast.machine.rates import FITTED, Constants, card_rates, ram_rates
+from launcher.forecast.memory.footprint import Footprint
+from launcher.forecast.time.speed import Pace, Traffic, traffic_of
 from launcher.models.layout import Buffers, Placement, Usage
 from launcher.models.model import Facts, Weights
 

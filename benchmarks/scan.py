@@ -16,13 +16,13 @@ import httpx
 
 from benchmarks.common import generated, spread, verdict
 from launcher.app import Preheat
-from launcher.app.telemetry.timeline import Scope
 from launcher.common.units import MIB
-from launcher.forecast.latency import RequestRecord
-from launcher.models.describe import read_file
+from launcher.models.reading import read_file
 from launcher.models.synthetic import Shape
 from launcher.server.endpoint import Endpoint
 from launcher.storage.profile import Profile
+from launcher.telemetry.timeline import Scope
+from launcher.waits.records import RequestRecord
 
 
 def fill(profile: Profile, models: int, rows: int) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from launcher.app.notices import Notices
 from launcher.chat.requests import Generate, Sampling, image_mark
 from launcher.common.errors import PreheatError
+from launcher.common.notices import Notices
 from launcher.common.signal import Signal
 from launcher.storage.chats import ChatFiles, Head, Turn, title_of
 from launcher.storage.settings import Settings, SettingsFile

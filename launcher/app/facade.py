@@ -5,44 +5,44 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from launcher.app.chats import Chats
-from launcher.app.conversations import SavedConversations
-from launcher.app.library.abilities import Abilities
-from launcher.app.library.downloads import Downloads
-from launcher.app.library.library import Library
-from launcher.app.notices import Notices
-from launcher.app.planning.dry_runs import DryRunner
-from launcher.app.planning.forecaster import Forecaster
-from launcher.app.planning.loads import LoadPlanner
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
-from launcher.app.telemetry.learning import Learning
-from launcher.app.telemetry.recorder import Recorder
-from launcher.app.telemetry.timeline import Telemetry
 from launcher.app.watches.aside import AsideWatch
 from launcher.app.watches.files import FileWatch, SettingsWatch
 from launcher.app.watches.loop import WatchLoop
 from launcher.app.watches.memory import MemoryWatch
 from launcher.app.watches.page_cache import PageCacheWatch
-from launcher.app.watches.paging import PagingWatch
 from launcher.app.watches.power import PowerWatch
 from launcher.common.errors import PreheatError
+from launcher.common.notices import Notices
 from launcher.hardware.probe import Hardware
-from launcher.residency.events import Forget
-from launcher.residency.supervisor import Supervisor
+from launcher.library.downloads import Downloads
+from launcher.library.library import Library
+from launcher.planning.abilities import Abilities
+from launcher.planning.dry_runs import DryRunner
+from launcher.planning.forecaster import Forecaster
+from launcher.planning.loads import LoadPlanner
+from launcher.residency.policy.events import Forget
+from launcher.residency.process.supervisor import Supervisor
 from launcher.storage.history import History
 from launcher.storage.moves import Moves
 from launcher.storage.profile import Profile
+from launcher.storage.saved_prompts import SavedConversations
 from launcher.storage.settings import SettingsFile
+from launcher.telemetry.learning import Learning
+from launcher.telemetry.paging import PagingWatch
+from launcher.telemetry.recorder import Recorder
+from launcher.telemetry.timeline import Telemetry
 
 if TYPE_CHECKING:
-    from launcher.app.library.remote import RemoteModels
-    from launcher.app.library.shelf import Shelf
     from launcher.app.tasks.bench import Benchmark
     from launcher.app.tasks.calibrate import Calibrator
     from launcher.app.tasks.check import Checker
     from launcher.app.tasks.doctor import Doctor
     from launcher.app.tasks.engines import Engines
-    from launcher.app.telemetry.hindsight import Hindsight
+    from launcher.app.tasks.model_files import ModelFiles
+    from launcher.app.tasks.remedies import Remedies
+    from launcher.app.tasks.remote import RemoteModels
 
 
 class Preheat:
@@ -113,15 +113,15 @@ class Preheat:
 
     @cached_property
     def remote(self) -> "RemoteModels":
-        from launcher.app.library.remote import RemoteModels
+        from launcher.app.tasks.remote import RemoteModels
 
         return RemoteModels(self.profile.cache, self.library, self.downloads, self.forecasts)
 
     @cached_property
-    def shelf(self) -> "Shelf":
-        from launcher.app.library.shelf import Shelf
+    def model_files(self) -> "ModelFiles":
+        from launcher.app.tasks.model_files import ModelFiles
 
-        return Shelf(
+        return ModelFiles(
             self.settings,
             self.library,
             self._moves,
@@ -133,10 +133,10 @@ class Preheat:
         )
 
     @cached_property
-    def hindsight(self) -> "Hindsight":
-        from launcher.app.telemetry.hindsight import Hindsight
+    def remedies(self) -> "Remedies":
+        from launcher.app.tasks.remedies import Remedies
 
-        return Hindsight(
+        return Remedies(
             self.settings,
             self.library,
             self.selection,

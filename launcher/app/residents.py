@@ -8,24 +8,24 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from launcher.app.library.library import Library, Move
 from launcher.app.selection import Selection
-from launcher.app.watches.paging import PagingWatch
 from launcher.chat.events import Piece
 from launcher.chat.requests import Generate, Work
 from launcher.common.signal import Signal
-from launcher.forecast.advice import next_smaller
+from launcher.forecast.advice.warnings import next_smaller
 from launcher.forecast.estimate import Fix
-from launcher.forecast.paging import Paging
+from launcher.forecast.memory.ledger import Holding
+from launcher.forecast.memory.paging import Paging
+from launcher.library.library import Library, Move
 from launcher.models.model import Model, split_key
 from launcher.models.tuning import Tuning
-from launcher.residency import events
-from launcher.residency.job import Job, Outcome
-from launcher.residency.ledger import Holding
+from launcher.residency.policy import events
+from launcher.residency.policy.target import Needs, Target
+from launcher.residency.process.job import Job, Outcome
+from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Snapshot, Stage, Status
-from launcher.residency.supervisor import Supervisor
-from launcher.residency.target import Needs, Target
 from launcher.storage.settings import Settings, SettingsFile
+from launcher.telemetry.paging import PagingWatch
 
 Condition = Literal["cold", "loading", "warm", "spilled", "paged-out", "unloading"]
 _CONDITIONS: dict[Stage, Condition] = {
@@ -220,7 +220,7 @@ class Residents:
         self.aside_for, displaced, self._displaced = None, self._displaced, {}
         snapshot = self.snapshot
         for path, status in snapshot.models.items():
-            if status.stage in ("loading", "ready") and status.plan and status.plan.makes_do:
+            if status.stage in ("loading", "ready") and status.plan and status.plan.is_reduced:
                 self._supervisor.post(events.Vacate(path, _CARD_FREE, math.inf))
                 displaced[path] = _wanted(status)
         self._pause()

@@ -6,11 +6,11 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from launcher.app.library.library import Library, Move
 from launcher.chat.history import with_opening
 from launcher.chat.requests import Generate, Messages, Sampling
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import MIN_CONTEXT
+from launcher.library.library import Library, Move
 from launcher.models.model import Model, split_key
 from launcher.models.tuning import Tuning
 from launcher.residency.status import Snapshot

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from launcher.chat.formats.layout import Reading
+from launcher.chat.layout import Reading
 
 
 class Text(NamedTuple):

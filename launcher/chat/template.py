@@ -9,9 +9,9 @@ from typing import NamedTuple
 from launcher.chat import sandbox
 from launcher.chat.dialect import Dialect
 from launcher.chat.efforts import efforts_to_try, switches
-from launcher.chat.formats.layout import Layout, Reading
 from launcher.chat.formats.probes import ANSWER, ASKED, RESULT, turn
 from launcher.chat.go.dialect import GoDialect
+from launcher.chat.layout import Layout, Reading
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError
 from launcher.models.facts import CHATML

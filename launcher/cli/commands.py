@@ -140,8 +140,8 @@ def _estimate(
 ) -> None:
     """Forecasts a model's load time and fit. For a repository, compares its files."""
     from launcher.cli import models
-    from launcher.forecast.cards import find_card
-    from launcher.forecast.machine import WhatIf
+    from launcher.forecast.machine.cards import find_card
+    from launcher.forecast.machine.machine import WhatIf
 
     changes = _given(
         context=_parsed("--ctx", context, parse_context),

@@ -6,7 +6,7 @@ from typing import Any
 from launcher.cli.output import print_json, say, table
 from launcher.common.parsing import parse_path, unquote
 from launcher.common.units import countdown_text, counted, size_text
-from launcher.forecast.wording import listed
+from launcher.forecast.advice.wording import listed
 from launcher.models.names import printable
 from launcher.server.control.client import order
 from launcher.storage.profile import Profile

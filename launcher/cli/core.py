@@ -9,7 +9,7 @@ from launcher.app import Preheat
 from launcher.app.log import start_logging
 from launcher.cli.output import note
 from launcher.common.errors import PreheatError
-from launcher.residency.ledger import Holding
+from launcher.forecast.memory.ledger import Holding
 from launcher.server.control.client import order
 
 

@@ -14,5 +14,5 @@ def alias(text: str, name: str, *, remove: bool) -> None:
 
 def move(text: str, folder: str) -> None:
     with core() as app, progress_bar() as report:
-        moved = app.shelf.move(app.library.resolve(text), parse_path(folder), report)
+        moved = app.model_files.move(app.library.resolve(text), parse_path(folder), report)
     say(moved.path)

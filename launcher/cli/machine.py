@@ -4,7 +4,7 @@ from launcher.app.tasks.doctor import gpu_readings
 from launcher.cli.core import core, count_running_models
 from launcher.cli.output import note, print_json, progress_bar, say, table
 from launcher.common.units import rate_text, size_text
-from launcher.forecast.cards import all_cards
+from launcher.forecast.machine.cards import all_cards
 
 
 def doctor(as_json: bool, for_bug_report: bool) -> None:

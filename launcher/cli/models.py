@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from launcher.app import Preheat
-from launcher.app.library.downloads import Transfer
 from launcher.cli.core import core, count_running_models
 from launcher.cli.output import note, print_json, progress_bar, say, table
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_path, unquote
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS
 from launcher.common.units import UNKNOWN, about_text, counted, parameters_text, size_text
-from launcher.forecast import wording
+from launcher.forecast.advice import wording
 from launcher.forecast.estimate import Estimate
-from launcher.forecast.fit import VERDICTS
-from launcher.forecast.footprint import longest_context
-from launcher.forecast.machine import WhatIf
-from launcher.models.hub.offer import STARTER_REPOSITORY
+from launcher.forecast.machine.machine import WhatIf
+from launcher.forecast.memory.fit import VERDICTS
+from launcher.forecast.memory.footprint import longest_context
+from launcher.hub.offer import STARTER_REPOSITORY
+from launcher.library.downloads import Transfer
+from launcher.library.scanning.stores import Root
 from launcher.models.model import NOT_MODELS, Facts
-from launcher.models.stores import Root
 from launcher.models.tuning import Tuning
 
 if TYPE_CHECKING:
-    from launcher.app.library.remote import Comparison
-    from launcher.models.hub.listing import Catalogue
-    from launcher.models.hub.reference import Reference
+    from launcher.app.tasks.remote import Comparison
+    from launcher.hub.listing import Catalogue
+    from launcher.hub.reference import Reference
 
 
 def list_models(folders: list[str], as_json: bool) -> None:

@@ -10,9 +10,9 @@ from launcher.cli.output import note, print_json, say, table
 from launcher.common.errors import PreheatError
 from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
 from launcher.common.units import seconds_text, speed_text
-from launcher.forecast.latency import RequestRecord
-from launcher.forecast.wording import aside_sentence
+from launcher.forecast.advice.wording import aside_sentence
 from launcher.server.service import Server
+from launcher.waits.records import RequestRecord
 
 _PASS_LABELS = {"cold": "Cold", "cached": "Cached", "no_warmup": "No warm-up"}
 

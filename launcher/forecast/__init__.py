@@ -1,1 +1,1 @@
-"""Pure functions from a model and a machine to load time, fit, speed and diagnosis."""
+"""Pure functions from plain inputs to a model's memory, its times, and advice."""

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from launcher.forecast.fit import Fit
-from launcher.forecast.load import LoadForecast
-from launcher.forecast.machine import Machine
-from launcher.forecast.room import Neighbours
-from launcher.forecast.speed import Pace, SpeedRange
+from launcher.forecast.machine.machine import Machine
+from launcher.forecast.memory.fit import Fit
+from launcher.forecast.memory.room import Neighbours
+from launcher.forecast.time.load import LoadForecast
+from launcher.forecast.time.speed import Pace, SpeedRange
 from launcher.hardware.types import Drive
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from launcher.forecast.advice import Adviser, about_failure
+from launcher.forecast.advice.warnings import Adviser, about_failure
 from launcher.forecast.estimate import Advice, Estimate
-from launcher.forecast.fit import Fit
 from launcher.forecast.inputs import Inputs
+from launcher.forecast.memory.fit import Fit
 from launcher.forecast.sizing import engine_options, fit_of, neighbours_of
-from launcher.forecast.speed import Pace
+from launcher.forecast.time.speed import Pace
 from launcher.forecast.timing import load_of, pace_of
 from launcher.models.layout import EngineOptions, Placement
 from launcher.models.tuning import Tuning

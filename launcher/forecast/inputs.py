@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.calibration import Calibration
-from launcher.forecast.checks import Check
-from launcher.forecast.footprint import Footprint
-from launcher.forecast.load import DiskSpeed
-from launcher.forecast.machine import Machine
-from launcher.forecast.speed import Learned
+from launcher.forecast.machine.checks import Check
+from launcher.forecast.machine.machine import Machine
+from launcher.forecast.memory.footprint import Footprint
+from launcher.forecast.memory.ledger import Holding
+from launcher.forecast.time.calibration import Calibration
+from launcher.forecast.time.load import DiskSpeed
+from launcher.forecast.time.speed import Learned
 from launcher.hardware.types import Drive
 from launcher.models.model import Model
-from launcher.residency.ledger import Holding
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from launcher.forecast.fit import Fit, fit
 from launcher.forecast.inputs import Inputs
-from launcher.forecast.room import Demand, Neighbours
-from launcher.forecast.samples import repack_setting
-from launcher.forecast.streaming import Streaming, plan_streaming
+from launcher.forecast.memory.fit import Fit, fit
+from launcher.forecast.memory.ledger import find_opening, held, room_beside
+from launcher.forecast.memory.room import Demand, Neighbours
+from launcher.forecast.memory.streaming import Streaming, plan_streaming
+from launcher.forecast.time.samples import repack_setting
 from launcher.models.layout import BATCH_TOKENS, EngineOptions, ProjectorPlan
 from launcher.models.tuning import Tuning
-from launcher.residency.ledger import find_opening, held, room_beside
 
 _MOSTLY = 0.8
 

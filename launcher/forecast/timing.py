@@ -7,10 +7,13 @@ from msgspec.structs import replace
 
 from launcher.common.cache import digest
 from launcher.common.units import rate_text
-from launcher.forecast.fit import Fit, fit_at, in_ram
-from launcher.forecast.footprint import longest_context
 from launcher.forecast.inputs import Inputs
-from launcher.forecast.load import (
+from launcher.forecast.machine.rates import card_rates, ram_rates
+from launcher.forecast.memory.fit import Fit, fit_at, in_ram
+from launcher.forecast.memory.footprint import longest_context
+from launcher.forecast.memory.streaming import experts_in_ram
+from launcher.forecast.sizing import engine_options, fit_of
+from launcher.forecast.time.load import (
     LoadForecast,
     first_use_of,
     forecast_load,
@@ -18,12 +21,9 @@ from launcher.forecast.load import (
     link_rate,
     workload_of,
 )
-from launcher.forecast.load_key import load_key
-from launcher.forecast.rates import card_rates, ram_rates
-from launcher.forecast.samples import Workload
-from launcher.forecast.sizing import engine_options, fit_of
-from launcher.forecast.speed import Pace, traffic_of
-from launcher.forecast.streaming import experts_in_ram
+from launcher.forecast.time.load_key import load_key
+from launcher.forecast.time.samples import Workload
+from launcher.forecast.time.speed import Pace, traffic_of
 from launcher.models.layout import EngineOptions
 from launcher.models.tuning import CONTEXT_STEP, Tuning
 

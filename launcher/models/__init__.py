@@ -1,1 +1,1 @@
-"""GGUF files: reading their headers, finding them on disk, and fetching them."""
+"""What a GGUF file is: its header, its kind, and the engine's options for it."""

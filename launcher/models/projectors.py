@@ -20,7 +20,7 @@ Match = Literal["certain", "likely", "unknown"]
 _Words = tuple[str, ...]
 
 
-class Suitor(NamedTuple):
+class ProjectorCandidate(NamedTuple):
     path: str
     match: Match
 
@@ -94,9 +94,9 @@ class Neighbourhood:
         has_rival = any(_is_within(own, other) for other in others)
         return "likely" if _is_within(own, family) and not has_rival else "unknown"
 
-    def suitors(self, model: str) -> list[Suitor]:
+    def candidates(self, model: str) -> list[ProjectorCandidate]:
         """Lists the best first. A name such as `mmproj-F16` suits a model that has no rival."""
         family = _family(model) if self._projectors else ()
         matches = {path: self._match(_named_family(path), family) for path in self._projectors}
-        found = [Suitor(path, match) for path, match in matches.items() if match]
-        return sorted(found, key=lambda suitor: get_args(Match).index(suitor.match))
+        found = [ProjectorCandidate(path, match) for path, match in matches.items() if match]
+        return sorted(found, key=lambda candidate: get_args(Match).index(candidate.match))

@@ -7,13 +7,13 @@ from typing import Literal
 
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_ORDER, Fetch, LoadTimes
-from launcher.forecast.fit import Fit
-from launcher.forecast.machine import Card, Machine
-from launcher.forecast.room import Room, claim_of, with_runtime
+from launcher.forecast.machine.machine import Card, Machine
+from launcher.forecast.memory.fit import Fit
+from launcher.forecast.memory.ledger import Holding
+from launcher.forecast.memory.room import Room, claim_of, with_runtime
 from launcher.hardware.types import Drive
 from launcher.models.layout import Buffers
-from launcher.residency.ledger import Holding
-from launcher.residency.target import Target
+from launcher.residency.policy.target import Target
 from launcher.worker.messages import Load
 
 Stage = Literal["cold", "loading", "ready", "stopping"]
@@ -26,7 +26,9 @@ class LoadPlan:
     fit: Fit
     drive: Drive
     machine: Machine  # as if no other model were loaded
-    makes_do: bool = False  # with less of the card than it could use, while another program has it
+    is_reduced: bool = (
+        False  # with less of the card than it could use, while another program has it
+    )
     first_use_of: str | None = None  # names the kernels that the driver has not yet compiled
 
     def claim(self, buffers: Buffers) -> Room:

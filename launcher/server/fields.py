@@ -78,7 +78,7 @@ def or_placeholder(read: Callable[[Part], str]) -> Callable[[Part], str]:
     return read_or_name
 
 
-class Gallery:
+class InlineImages:
     """The images of one request. Only inline ones: nothing is fetched, and no path is opened."""
 
     def __init__(self) -> None:
@@ -169,9 +169,9 @@ class ChatMessage(Struct):
     reasoning: str | None = None
     thinking: str | None = None
 
-    def neutral(self, gallery: Gallery) -> Json:
+    def neutral(self, inline_images: InlineImages) -> Json:
         role = role_of(self.role)
-        add_image = or_placeholder(gallery.add) if role == "tool" else gallery.add
+        add_image = or_placeholder(inline_images.add) if role == "tool" else inline_images.add
         marks = "".join(map(add_image, self.images or ()))
         optional = {
             "name": self.name or self.tool_name,
@@ -184,7 +184,7 @@ class ChatMessage(Struct):
         }
         return {
             "role": role,
-            "content": marks + gallery.text_of(self.content, in_result=role == "tool"),
+            "content": marks + inline_images.text_of(self.content, in_result=role == "tool"),
             **{key: value for key, value in optional.items() if value},
         }
 

@@ -18,8 +18,8 @@ from launcher.common.phases import REQUEST_PHASES
 from launcher.common.units import KIB
 from launcher.models.model import Kind, Model
 from launcher.models.names import printable
-from launcher.residency.job import Outcome
-from launcher.residency.target import Needs
+from launcher.residency.policy.target import Needs
+from launcher.residency.process.job import Outcome
 from launcher.server import wire
 from launcher.server.errors import invalid, unsupported
 from launcher.server.exchange import current_exchange

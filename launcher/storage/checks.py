@@ -7,7 +7,7 @@ import msgspec
 
 from launcher.common.errors import PreheatError
 from launcher.common.files import locked, write_atomically
-from launcher.forecast.checks import Check
+from launcher.forecast.machine.checks import Check
 from launcher.storage.json_file import JsonFile
 
 

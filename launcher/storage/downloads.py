@@ -8,7 +8,7 @@ import msgspec
 
 from launcher.common.errors import PreheatError
 from launcher.common.files import locked, write_atomically
-from launcher.models.hub.offer import STARTER_FILE, STARTER_REPOSITORY, Offer
+from launcher.hub.offer import STARTER_FILE, STARTER_REPOSITORY, Offer
 from launcher.storage.json_file import JsonFile
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from launcher.common.files import replacing
 from launcher.common.phases import REQUEST_PHASES
-from launcher.forecast.latency import RequestRecord
+from launcher.waits.records import RequestRecord
 
 _PLAIN = ("model", "client", "outcome", "start", "load_reason")
 _COUNTS = ("prompt_tokens", "reused_tokens", "output_tokens", "tokens_per_second")

@@ -14,8 +14,8 @@ import msgspec
 
 from launcher.common.errors import PreheatError
 from launcher.common.files import set_aside
-from launcher.forecast.latency import RequestRecord, Transition
-from launcher.forecast.samples import LoadSample, ReadSample, Trial
+from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
+from launcher.waits.records import RequestRecord, Transition
 
 SCHEMA_VERSION = 1
 _PAGE = 250

@@ -9,16 +9,36 @@ import msgspec
 
 from launcher.common.errors import PreheatError
 from launcher.common.files import locked, write_atomically
-from launcher.models.naming import Entry
 from launcher.storage.json_file import JsonFile, require_version
 
 FORMAT_VERSION = 1
-Entries = list[Entry] | None  # None until the first name is given
+
+
+class NameEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A name, and the model as it was last seen."""
+
+    name: str
+    key: str
+    base: str = ""  # the name of its file, or its tag
+    identity: str = ""
+    fingerprint: str = ""
+    modified: float | None = None
+    aliases: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()
+    heir: str | None = None  # the key of a copy that has stood in for it
+    left: str = ""  # its earlier key, until the settings have followed it from there
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases, *self.other_names)
+
+
+Entries = list[NameEntry] | None  # None until the first name is given
 
 
 class _Stored(msgspec.Struct):
     version: int
-    models: list[Entry]
+    models: list[NameEntry]
 
 
 class NameFile:
@@ -33,7 +53,9 @@ class NameFile:
         with suppress(PreheatError):
             self._read()
 
-    def change(self, change: Callable[[Entries], list[Entry]], *, must_last: bool = False) -> None:
+    def change(
+        self, change: Callable[[Entries], list[NameEntry]], *, must_last: bool = False
+    ) -> None:
         """`change` may be called twice. It gets the entries as the file has them.
 
         A change that `must_last` raises if it cannot be written, and is then not made.
@@ -65,6 +87,6 @@ class NameFile:
         if stored is not None and stored != self._seen:
             self._seen = self.entries = stored
 
-    def _convert(self, stored: Any) -> list[Entry]:
+    def _convert(self, stored: Any) -> list[NameEntry]:
         require_version(self.path, stored, FORMAT_VERSION)
         return msgspec.convert(stored, _Stored, strict=False).models

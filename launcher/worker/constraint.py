@@ -10,11 +10,11 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from msgspec.structs import replace
 
 from launcher.chat.formats.grammar import grammar
-from launcher.chat.formats.layout import Reading
 from launcher.chat.formats.schemas import unusable_schema
+from launcher.chat.layout import Reading
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError
-from launcher.worker import native
+from launcher.worker.insides import native
 from launcher.worker.preparing import Prompt
 from launcher.worker.vocabulary import Vocabulary
 

@@ -13,17 +13,28 @@ from launcher.common.errors import PreheatError
 from launcher.common.parsing import MAX_CONTEXT
 from launcher.models.layout import Buffers
 from launcher.worker import engine
-from launcher.worker.experts import routing
 from launcher.worker.experts.stream import ExpertStream
+from launcher.worker.insides import routing
+from launcher.worker.insides.errors import failure
 from launcher.worker.prefault import return_freed_memory
 from launcher.worker.threads import Threads
 
-_ABORTED = 2  # from llama_decode
+_ABORTED = 2  # from llama_process
 _NO_TOKENS: Any = (llama.llama_token * 1)()  # given a null pointer, the engine would load no state
+
+# A sequence, its length so far, the tokens to add, and whether the last is to be sampled from.
+TokenRun = tuple[int, int, Sequence[int], bool]
 
 
 class CancelledError(Exception):
     pass
+
+
+def _failed(status: int) -> PreheatError:
+    if (error := failure()).code == "out-of-memory":
+        return error
+    message = f"The engine failed on this request (status {status}). Unload the model and retry."
+    return PreheatError(message, "engine")
 
 
 def _bytes_at(data: Any) -> Any:
@@ -61,14 +72,13 @@ class Context:
         self.kv_in_ram = kv_in_ram
         self._memory: Any = llama.llama_get_memory(self.handle)
         self.threads.attach(self.handle)
-        largest = max(llama.llama_n_batch(self.handle), self.model.options.batch_tokens)
-        self._batch: Any = llama.llama_batch_init(largest, 0, 1)
+        self._batch: Any = llama.llama_batch_ext_init(self.handle)
 
     def reopen(self, tokens: int, kv_in_ram: bool) -> bool:
         """Makes an empty cache of another size, or else of the old one. The weights stay."""
         before = (self.size, self.kv_in_ram)
+        llama.llama_batch_ext_free(self._batch)
         llama.llama_free(self.handle)
-        llama.llama_batch_free(self._batch)
         return_freed_memory()
         try:
             self._open(tokens, kv_in_ram)
@@ -146,28 +156,31 @@ class Context:
             )
         )
 
-    def decode(
-        self,
-        runs: Sequence[tuple[int, int, Sequence[int], bool]],
-        cancelled: Callable[[], bool] | None = None,
-    ) -> None:
-        """Runs one batch. Each run is a sequence, its length so far, the tokens to add, and
-        whether the last of them is to be sampled from."""
-        batch, at = self._batch, 0
-        ids, positions, counts, owners = batch.token, batch.pos, batch.n_seq_id, batch.seq_id
-        outputs, every = batch.logits, self.model.options.embeddings
+    def _fill_batch(self, runs: Sequence[TokenRun]) -> int:
+        """Returns the number of tokens."""
+        batch, position, count = self._batch, llama.llama_pos(), 0
+        pointer: Any = ctypes.pointer(position)
+        embeds = self.model.options.embeddings
+        llama.llama_batch_ext_clear(batch)
         for sequence, start, tokens, sampled in runs:
-            for position, token in enumerate(tokens, start):
-                ids[at], positions[at], counts[at], owners[at][0] = token, position, 1, sequence
-                outputs[at] = every
-                at += 1
-            outputs[at - 1] = sampled
-        batch.n_tokens = at
+            for offset, token in enumerate(tokens):
+                if (status := llama.llama_batch_ext_add_token(batch, sequence, token)) < 0:
+                    raise _failed(status)
+                position.value = start + offset
+                llama.llama_batch_ext_set_pos(batch, count, pointer)
+                if embeds or (sampled and offset == len(tokens) - 1):
+                    llama.llama_batch_ext_set_output_logits(batch, count, True)
+                count += 1
+        return count
+
+    def decode(self, runs: Sequence[TokenRun], cancelled: Callable[[], bool] | None = None) -> None:
+        """Runs one batch."""
+        count = self._fill_batch(runs)
         if cancelled:  # the engine asks after every step of its graph
             interrupt = llama.ggml_abort_callback(lambda _: cancelled())
             llama.llama_set_abort_callback(self.handle, interrupt, None)
-        with self.experts.batch(at, cancelled) if self.experts else nullcontext():
-            status = llama.llama_decode(self.handle, batch)
+        with self.experts.batch(count, cancelled) if self.experts else nullcontext():
+            status = llama.llama_process(self.handle, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch)
             llama.llama_synchronize(self.handle)
         if cancelled:
             llama.llama_set_abort_callback(self.handle, llama.ggml_abort_callback(), None)
@@ -175,10 +188,4 @@ class Context:
         if status == _ABORTED:
             raise CancelledError
         if status:
-            error = engine.failure()
-            if error.code == "out-of-memory":
-                raise error
-            raise PreheatError(
-                f"The engine failed on this request (status {status}). Unload the model and retry.",
-                "engine",
-            )
+            raise _failed(status)

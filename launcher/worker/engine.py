@@ -1,7 +1,6 @@
 """Opens models and contexts. Dry runs and real loads both come through here, so cannot differ."""
 
 import ctypes
-import re
 from collections.abc import Callable
 from ctypes import c_char_p, c_float, c_void_p
 from typing import Any
@@ -12,66 +11,12 @@ from msgspec.structs import replace
 from launcher.common.errors import PreheatError
 from launcher.models.facts import EXPERT_TENSORS
 from launcher.models.layout import REMOTE, Buffers, EngineOptions, Usage
-from launcher.worker import native
 from launcher.worker.adapters import with_adapters
-from launcher.worker.breakdown import buffers_of
+from launcher.worker.insides import native
+from launcher.worker.insides.breakdown import buffers_of
+from launcher.worker.insides.errors import failure
 
 _KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|(failed|unable) to allocate|OutOfDeviceMemory|bad_alloc"
-)
-# Faults in what a file says. A failed read can look like any other.
-_BAD_CONTENT = re.compile(
-    r"missing tensor|wrong (shape|type|array length|number of tensors)|key not found"
-    r"|unknown (pre-)?tokenizer|tensor '[^']*' not found"
-)
-_UNREADABLE = re.compile(r"failed to open|read error|mmap failed|MapViewOfFile|CreateFileMapping")
-
-
-class _Override(ctypes.Structure):
-    _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
-
-
-def failure() -> PreheatError:
-    """Words the errors that the engine has just logged."""
-    lines = list(native.log.errors)
-    native.log.errors.clear()
-    text = "\n".join(lines)
-    if match := re.search(r"unknown model architecture: '([^']*)'", text):
-        return PreheatError(
-            f"The engine does not know the architecture “{match[1]}”. "
-            "Look for a newer Preheat, or choose another model.",
-            "unknown-architecture",
-            lasting=True,
-        )
-    if _OUT_OF_MEMORY.search(text):
-        return PreheatError(
-            "There is not enough memory for this model. Lower the context, "
-            "or close other programs.",
-            "out-of-memory",
-        )
-    if "MoE cache is too small" in text:
-        return PreheatError(
-            "The card has too little room left for a cache of experts. Set Experts to Automatic.",
-            "expert-cache",
-        )
-    if _UNREADABLE.search(text):
-        return PreheatError(
-            "The engine cannot read the model's file. Check its drive and its permissions.",
-            "unreadable",
-        )
-    cause = (
-        re.sub(r"^(\w+: )+(error loading model: )?", "", lines[0]) if lines else "no reason given"
-    )
-    if re.search(r"cache (type|quantization)|quantized V", text):
-        return PreheatError(
-            f"The cache type does not suit this model: {cause}. Use f16.", "kv-type", lasting=True
-        )
-    return PreheatError(
-        f"The engine refused the model: {cause[:300]}. Download it again, or choose another.",
-        "refused",
-        lasting=bool(_BAD_CONTENT.search(text)),
-    )
 
 
 def _metadata_overrides(options: EngineOptions) -> Any:
@@ -103,13 +48,13 @@ class OpenModel:
         self.options = options
         self.gpus = chosen_gpus(options)
         placement = options.placement
-        overrides = (_Override * 2)()
+        in_ram = None
         # Any override, even of no layer, also turns off pipelining between GPUs. That would
         # multiply the compute buffers, and gain nothing with one batch at a time.
         if placement.expert_layers_in_ram or len(placement.devices) > 1:
             layers = "|".join(map(str, range(placement.expert_layers_in_ram)))
-            in_ram = native.function("ggml_backend_cpu_buffer_type", c_void_p)()
-            overrides[0] = _Override(rf"blk\.({layers}){EXPERT_TENSORS}".encode(), in_ram)
+            in_ram = rf"blk\.({layers}){EXPERT_TENSORS}"
+        overrides = native.tensors_in_ram(in_ram)
 
         def report(fraction: float, _: object) -> bool:
             progress(fraction)

@@ -12,22 +12,20 @@ import psutil
 from launcher.common.errors import PreheatError, os_reason
 from launcher.common.phases import LoadTimes
 from launcher.common.units import MIB
-from launcher.worker import native
 from launcher.worker.context import Context
 from launcher.worker.engine import OpenModel, chosen_gpus
 from launcher.worker.experts.stream import ExpertStream
 from launcher.worker.experts.table import spans_to_load, table_of
-from launcher.worker.experts.unread import unread
 from launcher.worker.experts.usage import Usage
 from launcher.worker.inbox import Delivery
+from launcher.worker.insides import native
+from launcher.worker.insides.unread import unread
 from launcher.worker.messages import Load, Loaded, Progress, Reply
 from launcher.worker.prefault import Prefault
 from launcher.worker.threads import Threads
 from launcher.worker.vocabulary import Vocabulary
 from launcher.worker.warm_up import compile_kernels, fetch_kernels
 
-# The engine logs this when it is done with the header and about to need the weights.
-_NEEDS_WEIGHTS = "loading model tensors"
 _REPORT_EVERY_SECONDS = 0.05
 _CACHE_SHARE = 0.9  # of the RAM that could be page cache; the system needs some too
 _BYTES_PER_VOCABULARY_TOKEN = 800  # in the engine's tables, and in those that enforce a schema
@@ -83,7 +81,7 @@ def load(
     last_report = 0.0
 
     def on_log(line: str) -> None:
-        if _NEEDS_WEIGHTS not in line:
+        if native.NEEDS_WEIGHTS not in line:
             return
         if reader:
             watch.switch("disk")

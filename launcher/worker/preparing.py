@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from launcher.chat.escaping import Escaper
-from launcher.chat.formats.layout import Reading
 from launcher.chat.go.prompt import with_suffix_rendered
 from launcher.chat.history import (
     with_reminders_in_results,
     without_billing_stamp,
     without_oldest_turns,
 )
+from launcher.chat.layout import Reading
 from launcher.chat.requests import Generate, Messages
 from launcher.chat.template import Rendered
 from launcher.common.errors import PreheatError

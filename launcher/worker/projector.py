@@ -13,13 +13,13 @@ from llama_cpp import mtmd_cpp
 from launcher.chat import pictures
 from launcher.common.errors import PreheatError
 from launcher.models.layout import BATCH_TOKENS, Usage
-from launcher.worker import breakdown, engine, native
 from launcher.worker.context import Context
+from launcher.worker.insides import native
+from launcher.worker.insides.errors import failure
+from launcher.worker.insides.projector_size import projector_bytes
 from launcher.worker.prompts.cached import image_tokens
 
 mtmd: Any = mtmd_cpp
-_GNU_NAME = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"
-_MICROSOFT_NAME = "?mtmd_get_memory_usage@@YA?AUmtmd_memory_usage@@PEBDUmtmd_context_params@@@Z"
 _REMEMBERED_IMAGES = 256
 mtmd.mtmd_helper_log_set(native.log.callback, None)
 
@@ -44,30 +44,11 @@ def _params(device: int | None, threads: int) -> Any:
     return params
 
 
-def _sized(path: str, params: Any) -> int:
-    """The bytes of its buffers. An image that is attended to both ways must fit one batch, so
-    this may limit `params`."""
-    library = mtmd._libmtmd
-    name = next((name for name in (_GNU_NAME, _MICROSOFT_NAME) if hasattr(library, name)), None)
-    if name is None:
-        raise PreheatError(
-            "This build of the engine cannot size a projector. Use another.", "engine"
-        )
-    ask = ctypes.CFUNCTYPE(breakdown.Map, c_char_p, type(params))((name, library))
-    found, microsoft = ask(path.encode(), params), name == _MICROSOFT_NAME
-    after_map = found.words[2 if microsoft else 6]
-    most_tokens, both_ways = c_int32(after_map).value, after_map >> 32 & 0xFF
-    if both_ways and most_tokens > BATCH_TOKENS:
-        params.image_max_tokens = BATCH_TOKENS
-        found = ask(path.encode(), params)
-    return sum(size for _, size in breakdown.entries(found, 1, microsoft=microsoft))
-
-
 def dry_run(path: str, devices: tuple[str, ...]) -> Usage:
     gpus = native.local_gpus()
     native.log.errors.clear()
-    if not (total := _sized(path, _params(gpus.get(devices[0]) if devices else None, 1))):
-        raise engine.failure()
+    if not (total := projector_bytes(path, _params(gpus.get(devices[0]) if devices else None, 1))):
+        raise failure()
     weights = min(total, os.path.getsize(path))
     return Usage(weights, 0, total - weights)
 
@@ -107,10 +88,10 @@ class Projector:
         self._last: _Chunks | None = None  # they are large, so only one image's are kept
         params = _params(next(reversed(model.gpus.values()), None), model.options.threads)
         native.log.errors.clear()
-        _sized(path, params)
+        projector_bytes(path, params)
         self._handle = mtmd.mtmd_init_from_file(path.encode(), model.handle, params)
         if not self._handle:
-            error = engine.failure()
+            error = failure()
             raise PreheatError(
                 f"{os.path.basename(path)} did not load. {error.message}", error.code
             )
@@ -160,4 +141,4 @@ class Projector:
             ctypes.byref(after),
         )
         if status:
-            raise engine.failure()
+            raise failure()

@@ -9,12 +9,13 @@ from launcher.chat.requests import Generate
 from launcher.chat.template import Template
 from launcher.common.errors import PreheatError
 from launcher.models.identity import were_replaced
-from launcher.worker import engine, images, native
+from launcher.worker import engine, images
 from launcher.worker import messages as m
 from launcher.worker.batch_loop import BatchLoop
 from launcher.worker.context import Context
 from launcher.worker.embedding import EmbeddingLoop
 from launcher.worker.inbox import Delivery, Inbox
+from launcher.worker.insides import native
 from launcher.worker.inspection import inspect
 from launcher.worker.loading import load
 from launcher.worker.prompts.store import Store

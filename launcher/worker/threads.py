@@ -4,46 +4,22 @@ They meet hundreds of times for every token, so one that has to share a core hol
 up, and one thread fewer is then many times faster.
 """
 
-import ctypes
 import math
 import time
 from contextlib import suppress
-from ctypes import c_bool, c_int, c_uint32, c_void_p
 from typing import Any
 
 import psutil
 from llama_cpp import llama_cpp as llama
 
 from launcher.common.cpu import busy_seconds
-from launcher.worker import native
+from launcher.worker.insides import native
 
 _WINDOW_SECONDS = 0.1  # the system counts in steps of 10 to 16 ms
 _STALE_SECONDS = 5.0
 # A program of low priority fills any core that is left to it, and would never be seen to stop.
 _TRY_ALL_SECONDS = 30.0
 _HYSTERESIS = 0.1  # cores
-
-
-class _PoolParameters(ctypes.Structure):
-    _fields_ = (
-        ("cpumask", c_bool * 512),
-        ("n_threads", c_int),
-        ("prio", c_int),
-        ("poll", c_uint32),
-        ("strict_cpu", c_bool),
-        ("paused", c_bool),
-    )
-
-
-def _new_pool(threads: int) -> int | None:
-    """Without one, an engine that lacks OpenMP starts its threads anew for every graph."""
-    parameters = _PoolParameters()
-    native.function("ggml_threadpool_params_init", None, c_void_p, c_int)(
-        ctypes.byref(parameters), threads
-    )
-    new = native.cpu_function("ggml_threadpool_new", c_void_p, c_void_p)
-    pool: int | None = new(ctypes.byref(parameters))
-    return pool
 
 
 class Threads:
@@ -57,7 +33,7 @@ class Threads:
         self._cpus: list[int] = process.cpu_affinity()
         self._most = most
         self._needed = min(most, len(self._cpus)) if computing else 1
-        self._pool = _new_pool(most)
+        self._pool = native.new_thread_pool(most)
         self._context: Any = None
         self._lost = 0
         self._lost_since = 0.0
@@ -71,8 +47,7 @@ class Threads:
     def attach(self, context: Any) -> None:
         self._context = context
         if self._pool:
-            attach = native.function("llama_attach_threadpool", None, c_void_p, c_void_p, c_void_p)
-            attach(context, self._pool, self._pool)
+            native.attach_thread_pool(context, self._pool)
         self._lose(self._lost)
 
     def _read(self) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from launcher.app.tasks import engines
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError
 from launcher.models.layout import EngineOptions
-from launcher.residency import query_worker
+from launcher.residency.process import query_worker
 from launcher.worker import messages as m
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060
@@ -140,7 +140,7 @@ def test_a_silent_engine_is_waited_for_while_it_computes(add_model, tmp_path, mo
 
 def test_a_memory_report_of_libcxx_is_refused_not_misread():
     script = """
-from launcher.worker.breakdown import Map, entries
+from launcher.worker.insides.breakdown import Map, entries
 found = Map()
 found.words[:3] = 1 << 40, 1 << 40, 2  # its first node, its root, and how many it has
 entries(found, 3, microsoft=False)

@@ -10,11 +10,11 @@ from launcher import ENGINE_VERSION
 from launcher.app.tasks import check as check_task
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
-from launcher.forecast.checks import Check
 from launcher.forecast.estimating import estimate_of
+from launcher.forecast.machine.checks import Check
+from launcher.forecast.memory.ledger import Holding
 from launcher.models.layout import EngineDevice
 from launcher.models.tuning import Tuning
-from launcher.residency.ledger import Holding
 from launcher.worker.messages import Devices
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060

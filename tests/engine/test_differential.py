@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.status import last_status
 from launcher.chat.requests import Generate
-from launcher.forecast.room import RAM
+from launcher.forecast.memory.room import RAM
 from launcher.models.tuning import Tuning
-from launcher.residency.events import Heartbeat, MemoryRead
-from launcher.residency.job import Outcome
-from launcher.residency.target import Needs
+from launcher.residency.policy.events import Heartbeat, MemoryRead
+from launcher.residency.policy.target import Needs
+from launcher.residency.process.job import Outcome
 from tests.support import shapes
 from tests.support.prompts import say, unload, words
 from tests.support.talk import GREEDY
@@ -91,7 +90,7 @@ class Session:
     def squeeze(self):
         """Another program takes all RAM for a moment, so the context shrinks by way of the disk."""
         self.app._supervisor.post(MemoryRead({RAM: 0}))
-        wait_for(lambda: self.last_status(app).resident.buffers.context == FIRST_CONTEXT)
+        wait_for(lambda: last_status(self.app).resident.buffers.context == FIRST_CONTEXT)
 
     def heartbeat(self):
         self.app._supervisor.post(Heartbeat(self.model.path))

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from launcher.chat.requests import Generate, Sampling
 from launcher.common.errors import ContextError
-from launcher.forecast.footprint import sample_contexts
+from launcher.forecast.memory.footprint import sample_contexts
 from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.prompts import from_scratch, say, tokens, unload
@@ -38,7 +38,8 @@ def test_it_grows_without_a_reload_or_the_loss_of_any_cache(app, add_model, kind
     assert sum(grown.record.phases.values()) == pytest.approx(grown.record.ttft)
     assert ask(app, model, side).finished.reused_tokens == len(side) - 1
     assert (
-        last_status(app).claim["RAM"] == grown.resident.buffers.ram.total + grown.resident.runtime_bytes
+        last_status(app).claim["RAM"]
+        == grown.resident.buffers.ram.total + grown.resident.runtime_bytes
     )
     assert grown.finished.tokens == from_scratch(app, model, grown.finished.tokens[:-8])
 

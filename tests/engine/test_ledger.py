@@ -8,14 +8,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.status import last_status
 from launcher.chat.requests import Embed
 from launcher.common.units import GIB, KIB, MIB
 from launcher.hardware.types import Ram
-from launcher.residency.target import Needs
+from launcher.residency.policy.target import Needs
 from launcher.server.control.report import model_report
 from tests.support import shapes
 from tests.support.prompts import from_scratch, tokens
+from tests.support.status import last_status
 from tests.support.talk import ask, generate
 from tests.support.waiting import wait_for
 

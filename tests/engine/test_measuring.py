@@ -6,7 +6,7 @@ import pytest
 from launcher.app.tasks import autostart
 from launcher.app.tasks.bench import STEADY_REQUESTS
 from launcher.app.watches.page_cache import CacheKeeper
-from launcher.forecast.samples import Trial
+from launcher.forecast.time.samples import Trial
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
 from tests.support import shapes

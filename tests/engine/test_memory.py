@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from launcher.common.units import GIB, MIB
-from launcher.forecast.machine import WhatIf
+from launcher.forecast.advice.wording import fit_headline
+from launcher.forecast.machine.machine import WhatIf
 from launcher.forecast.sizing import fit_of
-from launcher.forecast.wording import fit_headline
 from launcher.models.header import tensor_types
 from launcher.models.tuning import Tuning
 from tests.support import shapes
@@ -206,7 +206,7 @@ def test_no_room_for_a_cache_of_experts_is_named(rpc, app, model_of):
 
 def test_the_tensor_types_are_the_engine_s():
     script = (
-        "import ctypes as c; from launcher.worker.native import function as f\n"
+        "import ctypes as c; from launcher.worker.insides.native import function as f\n"
         "print([(f('ggml_blck_size', c.c_int64, c.c_int)(t), f('ggml_type_size', c.c_size_t, "
         f"c.c_int)(t)) for t in {[t for t in tensor_types() if t != 9]}])"
     )

@@ -8,7 +8,7 @@ from launcher.app import Preheat
 from launcher.common.units import GIB, MIB
 from launcher.hardware.probe import Hardware
 from launcher.hardware.windows.system import Windows
-from launcher.residency import scheduler
+from launcher.residency.policy import scheduler
 from tests.support import shapes
 from tests.support.fake_win32 import FakeWin32
 from tests.support.status import last_status

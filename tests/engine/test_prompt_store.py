@@ -14,7 +14,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
-from launcher.residency.events import Heartbeat
+from launcher.residency.policy.events import Heartbeat
 from launcher.worker.prompts import files
 from tests.support import shapes
 from tests.support.prompts import from_scratch, say, tokens, turn, unload, words
@@ -274,7 +274,7 @@ def test_stored_prompts_leave_ram_when_another_program_needs_it(app, model, monk
         ask(app, model, tokens(1000, seed))
     wait_for(lambda: last_status(app).stored_bytes > 2.5 * MIB)
     monkeypatch.setattr(app.hardware, "ram", lambda: Ram(16 * GIB, 0))
-    monkeypatch.setattr("launcher.app.planning.forecaster._private_ram", lambda _: 0)
+    monkeypatch.setattr("launcher.planning.forecaster._private_ram", lambda _: 0)
     app._watches.look()
     wait_for(lambda: last_status(app).stored_bytes == 0)
     assert ask(app, model, tokens(1000, 0)).finished.reused_tokens == 999  # from the disk

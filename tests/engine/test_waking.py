@@ -15,9 +15,9 @@ from launcher.common.reading import whole
 from launcher.common.units import GIB, MIB
 from launcher.hardware.probe import Hardware
 from launcher.models.tuning import Tuning
-from launcher.residency.job import Job
-from launcher.residency.supervisor import Supervisor
-from launcher.residency.target import Target
+from launcher.residency.policy.target import Target
+from launcher.residency.process.job import Job
+from launcher.residency.process.supervisor import Supervisor
 from launcher.worker.read_ahead import ReadAhead
 from tests.support import shapes
 from tests.support.talk import ask, generate

@@ -2,9 +2,9 @@ import pytest
 
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB
-from launcher.forecast.cards import all_cards, find_card, identify
-from launcher.forecast.footprint import rough_facts
-from launcher.forecast.speed import traffic_of
+from launcher.forecast.machine.cards import all_cards, find_card, identify
+from launcher.forecast.memory.footprint import rough_facts
+from launcher.forecast.time.speed import traffic_of
 from launcher.models.layout import Placement
 
 

@@ -2,10 +2,10 @@ import pytest
 from msgspec.structs import replace
 
 from launcher.common.units import GIB
-from launcher.forecast.diagnosis import Evidence, diagnose, is_slow
-from launcher.forecast.latency import RequestRecord, summarize
-from launcher.forecast.paging import Paging
+from launcher.forecast.memory.paging import Paging
 from launcher.hardware.types import Gpu, Holder, Link
+from launcher.waits.diagnosis import Evidence, diagnose, is_slow
+from launcher.waits.records import RequestRecord, summarize
 
 
 def record(ttft=0.1, **fields):

@@ -3,11 +3,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.common.units import GIB, MIB
-from launcher.forecast.advice import Adviser, next_smaller
-from launcher.forecast.fit import fit
-from launcher.forecast.footprint import Footprint
-from launcher.forecast.machine import DRIVER_ALLOWANCE, RESERVE, Card, Machine, describe_machine
-from launcher.forecast.placement import excess
+from launcher.forecast.advice.warnings import Adviser, next_smaller
+from launcher.forecast.machine.machine import (
+    DRIVER_ALLOWANCE,
+    RESERVE,
+    Card,
+    Machine,
+    describe_machine,
+)
+from launcher.forecast.memory.fit import fit
+from launcher.forecast.memory.footprint import Footprint
+from launcher.forecast.memory.placement import excess
 from launcher.hardware.types import Gpu, Link, Ram
 from launcher.models.layout import Buffers, EngineDevice, Usage
 from launcher.models.model import Facts, Weights

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.forecast.diagnosis import Evidence, diagnose, is_slow
-from launcher.forecast.latency import Cause, Transition, summarize
-from launcher.forecast.replay import Replay, Sharing, alternative, most_telling
-from launcher.forecast.waits import waits_of
+from launcher.waits.diagnosis import Evidence, diagnose, is_slow
+from launcher.waits.records import Cause, Transition, summarize
+from launcher.waits.replay import Replay, Sharing, alternative, most_telling
+from launcher.waits.totals import waits_of
 from tests.support.records import request
 
 

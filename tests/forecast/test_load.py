@@ -3,9 +3,9 @@ import random
 import pytest
 
 from launcher.common.phases import LOAD_PHASES, Fetch, LoadTimes
-from launcher.forecast.calibration import Calibration
-from launcher.forecast.load import disk_speed, forecast_load
-from launcher.forecast.samples import LoadSample, ReadSample, Workload
+from launcher.forecast.time.calibration import Calibration
+from launcher.forecast.time.load import disk_speed, forecast_load
+from launcher.forecast.time.samples import LoadSample, ReadSample, Workload
 from launcher.hardware.types import Drive, Link
 from launcher.residency.status import LoadProgress
 

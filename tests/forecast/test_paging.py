@@ -3,7 +3,7 @@
 import pytest
 
 from launcher.common.units import MIB
-from launcher.forecast.paging import Paging, observe, wants_heartbeat
+from launcher.forecast.memory.paging import Paging, observe, wants_heartbeat
 from launcher.hardware.types import Gpu, GpuShare
 
 

@@ -2,11 +2,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.common.units import GIB, MIB
-from launcher.forecast.machine import DRIVER_ALLOWANCE, Card, Machine
-from launcher.forecast.room import RAM, Demand
+from launcher.forecast.machine.machine import DRIVER_ALLOWANCE, Card, Machine
+from launcher.forecast.memory.ledger import Holding, find_opening, held
+from launcher.forecast.memory.room import RAM, Demand
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
-from launcher.residency.ledger import Holding, find_opening, held
 from tests.forecast.test_fit import footprint, machine
 
 SMALL, LARGE = footprint(dense=50 * MIB), footprint()  # 3.2 and 9 GiB on a card

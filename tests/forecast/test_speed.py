@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import cards
-from launcher.forecast.speed import Learned, Reply, Traffic, learn_speeds
+from launcher.forecast.time.speed import Learned, Reply, Traffic, learn_speeds
 
 
 def test_one_reply_on_a_busy_machine_does_not_set_every_model_s_speed():

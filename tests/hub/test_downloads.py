@@ -6,7 +6,7 @@ import pytest
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
-from launcher.models.hub.reference import Reference
+from launcher.hub.reference import Reference
 from launcher.models.synthetic import write_model
 from tests.support import shapes
 from tests.support.vision import write_projector

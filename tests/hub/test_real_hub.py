@@ -3,9 +3,9 @@
 import pytest
 
 from launcher.common.errors import PreheatError
-from launcher.models.hub.client import HubClient
-from launcher.models.hub.listing import top_level_files
-from launcher.models.hub.offer import STARTER_REPOSITORY
+from launcher.hub.client import HubClient
+from launcher.hub.listing import top_level_files
+from launcher.hub.offer import STARTER_REPOSITORY
 from tests.support.fake_hub import UNREACHABLE
 
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.common.errors import PreheatError
-from launcher.models.hub.offer import Offer, RemoteFile
-from launcher.models.hub.reference import Reference, parse_reference
+from launcher.hub.offer import Offer, RemoteFile
+from launcher.hub.reference import Reference, parse_reference
 
 REPO = "Qwen/Qwen3-8B-GGUF"
 

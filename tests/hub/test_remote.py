@@ -3,15 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.app.library.suggestions import sized_offer, suggestions
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
-from launcher.forecast.machine import WhatIf
+from launcher.forecast.machine.machine import WhatIf
+from launcher.hub.client import HubClient
+from launcher.hub.headers import fetch_header
+from launcher.hub.listing import Catalogue
+from launcher.hub.reference import Reference
+from launcher.hub.suggestions import sized_offer, suggestions
 from launcher.models.header import read_header
-from launcher.models.hub.client import HubClient
-from launcher.models.hub.headers import fetch_header
-from launcher.models.hub.listing import Catalogue
-from launcher.models.hub.reference import Reference
 from launcher.models.synthetic import write_model
 from launcher.models.tuning import Tuning
 from tests.support import shapes

@@ -4,7 +4,7 @@ import pytest
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
-from launcher.models.hub import download
+from launcher.hub import download
 from launcher.models.synthetic import write_model
 from tests.support import shapes
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.machine import WhatIf
-from launcher.models.describe import read_file
-from launcher.models.hub.card import card_of, summary_of
-from launcher.models.hub.labels import labels_of
-from launcher.models.hub.reference import Reference
+from launcher.forecast.machine.machine import WhatIf
+from launcher.hub.card import card_of, summary_of
+from launcher.hub.labels import labels_of
+from launcher.hub.reference import Reference
+from launcher.models.reading import read_file
 from launcher.models.synthetic import write_model
 from launcher.models.tuning import Tuning
 from tests.support import shapes

@@ -33,7 +33,7 @@ def hook(event, arguments):
             left[0] -= 1
             left[0] or os._exit(9)
 sys.addaudithook(hook)
-app.shelf.move(model, Path(sys.argv[1]), lambda *_: None)
+app.model_files.move(model, Path(sys.argv[1]), lambda *_: None)
 os._exit(0)
 """
 
@@ -105,7 +105,7 @@ def test_a_move_that_fails_changes_nothing(app, model, home, monkeypatch, fault)
         path.write_bytes(bytes(os.path.getsize(model.files[1])))
     cause = {"no room": "needs", "fills up": "disk is full", "stopped": "stopped"}
     with pytest.raises(PreheatError, match=cause.get(fault, "not the same")):
-        app.shelf.move(model, fast, report, stop)
+        app.model_files.move(model, fast, report, stop)
     assert (app.library.rescan().models, files_in(fast)) == ((model,), theirs)
     assert contents(model.all_files) == wanted
 
@@ -118,7 +118,7 @@ def test_a_kept_model_is_warm_again_from_its_new_place_and_a_shared_projector_st
     app.start()
     app.residents.keep(model)
     wait_for(lambda: last_status(app).resident)
-    moved = app.shelf.move(model, home / "fast", quietly)
+    moved = app.model_files.move(model, home / "fast", quietly)
     assert (moved.name, Path(moved.projector.path).parent) == ("m", home / "fast/o/r")
     assert set(map(str, files_in(app.profile.models))) == set(sibling.all_files)
     wait_for(lambda: [one.target.path for one in app.residents.snapshot.residents] == [moved.path])
@@ -139,7 +139,7 @@ def test_only_a_clearly_faster_drive_with_room_is_offered(app, add_model, home, 
 
     def offer(here, there):
         kinds.update({str(home): here, str(fast): there})
-        return app.shelf.faster_drive(model)
+        return app.model_files.faster_drive(model)
 
     found = offer("hdd", "nvme4")
     assert (found.folder, found.seconds < found.seconds_now / 3) == (fast / "Preheat models", True)
@@ -155,9 +155,9 @@ def test_another_app_s_store_is_left_to_that_app(app, home, add_model):
     OllamaStore(home / ".ollama/models").put("a:1b", model=Path(add_model()))
     model = app.library.resolve("a:1b")
     with pytest.raises(PreheatError, match="ollama rm a:1b"):
-        app.shelf.delete(model, os.unlink)
+        app.model_files.delete(model, os.unlink)
     assert "store of Ollama" in preheat("move", "a:1b", home / "fast", status=1)
-    assert (os.path.exists(model.path), app.shelf.faster_drive(model)) == (True, None)
+    assert (os.path.exists(model.path), app.model_files.faster_drive(model)) == (True, None)
 
 
 def test_the_commands_alias_and_move(add_model, home):

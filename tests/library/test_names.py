@@ -10,10 +10,10 @@ import pytest
 from launcher.app import Preheat
 from launcher.chat.requests import Sampling
 from launcher.common.errors import PreheatError
-from launcher.forecast.latency import RequestRecord
 from launcher.models.synthetic import write_model
 from launcher.models.tuning import Tuning
 from launcher.storage.profile import Profile
+from launcher.waits.records import RequestRecord
 from tests.support import shapes
 from tests.support.waiting import wait_for
 

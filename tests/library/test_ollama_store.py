@@ -65,7 +65,7 @@ def test_every_tag_of_both_layouts_is_listed(app, store, blob, tmp_path):
         "a:latest",
     )
     assert "apple:1b is not in the GGUF format" in app.library.listing.notices[0]
-    assert [drive.size for drive in app.shelf.by_drive()] == [blob.stat().st_size]
+    assert [drive.size for drive in app.model_files.by_drive()] == [blob.stat().st_size]
 
 
 def test_the_folder_that_the_desktop_app_names_is_found(app, home, blob):

@@ -14,7 +14,7 @@ import psutil
 from launcher.common.errors import PreheatError
 from launcher.models.facts import facts_of
 from launcher.models.header import read_header
-from launcher.models.hub.reference import parse_reference
+from launcher.hub.reference import parse_reference
 
 good = open(sys.argv[1], "rb").read()
 end = read_header(io.BytesIO(good), len(good)).data_offset

@@ -3,10 +3,11 @@ import json
 
 import pytest
 
-from launcher.models.describe import Describer, read_file
+from launcher.library.scanning.describe import Describer
+from launcher.library.scanning.scan import Scanner
+from launcher.library.scanning.stores import Root
 from launcher.models.projectors import Neighbourhood
-from launcher.models.scan import Scanner
-from launcher.models.stores import Root
+from launcher.models.reading import read_file
 from launcher.models.synthetic import write_model
 from tests.support import shapes
 from tests.support.scripted import write_scripted
@@ -91,5 +92,5 @@ def test_ollama_s_manifest_names_the_projector(tmp_path):
 @pytest.mark.parametrize("name", ["Vision", "Llama-Vision"])
 def test_a_model_may_be_called_vision(name):
     around = Neighbourhood.by_names([f"{name}.gguf", "Llama.gguf", f"mmproj-{name}.gguf"])
-    suitors = (around.suitors(f"{model}.gguf") for model in (name, "Llama"))
-    assert [any(one.match != "unknown" for one in found) for found in suitors] == [True, False]
+    candidates = (around.candidates(f"{model}.gguf") for model in (name, "Llama"))
+    assert [any(one.match != "unknown" for one in found) for found in candidates] == [True, False]

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from launcher.app import Preheat
-from launcher.models import describe
-from launcher.models.candidate import candidate_at
-from launcher.models.describe import Describer
-from launcher.models.scan import Scanner
-from launcher.models.stores import Root, known_stores
+from launcher.library.scanning import describe
+from launcher.library.scanning.candidate import candidate_at
+from launcher.library.scanning.describe import Describer
+from launcher.library.scanning.scan import Scanner
+from launcher.library.scanning.stores import Root, known_stores
 from launcher.models.synthetic import write_model
 from tests.support import shapes
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from launcher.common.units import GIB, MIB
-from launcher.residency import events as e
-from launcher.residency.aside import Aside, CardUse, Claimant, observe
+from launcher.residency.policy import events as e
+from launcher.residency.policy.aside import Aside, CardUse, Claimant, observe
 from tests.support.world import World
 
 GAME, PUSHER = Claimant("listed", "game"), Claimant("pressure", "game")

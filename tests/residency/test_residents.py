@@ -12,16 +12,17 @@ import pytest
 from msgspec import structs
 
 from launcher.app import Preheat
-from launcher.app.planning import loads
 from launcher.chat.requests import Embed, Generate
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
-from launcher.forecast.wording import fit_headline, unload_sentence
+from launcher.forecast.advice.wording import fit_headline, unload_sentence
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
-from launcher.residency import instance, kept, supervisor
-from launcher.residency.job import Outcome
-from launcher.residency.query_worker import QueryWorker
+from launcher.planning import loads
+from launcher.residency.policy import instance, kept
+from launcher.residency.process import supervisor
+from launcher.residency.process.job import Outcome
+from launcher.residency.process.query_worker import QueryWorker
 from launcher.worker.messages import DryRun
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060

@@ -4,11 +4,11 @@ import pytest
 
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB
-from launcher.forecast.room import RAM
+from launcher.forecast.memory.room import RAM
 from launcher.models.tuning import Tuning
-from launcher.residency import events as e
-from launcher.residency import instance, kept, scheduler
-from launcher.residency.target import Needs
+from launcher.residency.policy import events as e
+from launcher.residency.policy import instance, kept, scheduler
+from launcher.residency.policy.target import Needs
 from tests.support.world import CRASH, Growing, World, target
 
 

@@ -6,11 +6,12 @@ import random
 import pytest
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.room import RAM
+from launcher.forecast.memory import ledger
+from launcher.forecast.memory.room import RAM
 from launcher.models.tuning import Tuning
-from launcher.residency import events as e
-from launcher.residency import ledger, scheduler
-from launcher.residency.target import Needs
+from launcher.residency.policy import events as e
+from launcher.residency.policy import scheduler
+from launcher.residency.policy.target import Needs
 from tests.support.world import CRASH, Growing, World, target
 
 NAMES = "ABCDE"

@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.latency import Transition
 from launcher.models.tuning import Tuning
-from launcher.residency import instance, scheduler
-from launcher.residency.job import Job
-from launcher.residency.process import describe_exit
-from launcher.residency.supervisor import Supervisor
-from launcher.residency.target import Target
+from launcher.residency.policy import instance, scheduler
+from launcher.residency.policy.target import Target
+from launcher.residency.process.job import Job
+from launcher.residency.process.supervisor import Supervisor
+from launcher.residency.process.worker_process import describe_exit
+from launcher.waits.records import Transition
 from tests.support import shapes
 from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from launcher.models.tuning import Tuning
-from launcher.residency import scheduler
+from launcher.residency.policy import scheduler
 from launcher.server import connections
 from tests.support import shapes
 from tests.support.status import last_status

@@ -6,7 +6,7 @@ import ollama
 import pytest
 
 from launcher.models.facts import CHATML
-from launcher.residency import kept
+from launcher.residency.policy import kept
 from tests.support import shapes
 from tests.support.status import last_status
 from tests.support.templates import JSON

@@ -115,7 +115,11 @@ def test_the_plan_has_the_adapter_where_the_engine_puts_it(
         for model in (tuned, app.library.resolve("base:1"))
     )
     with caplog.at_level(logging.INFO):
-        pid = app.residents.submit(tuned, generate(tokens=1), "test", tuning=tuning).wait().resident.pid
+        pid = (
+            app.residents.submit(tuned, generate(tokens=1), "test", tuning=tuning)
+            .wait()
+            .resident.pid
+        )
         unload(app)
         log = wait_for(lambda: next((m for m in caplog.messages if f"Worker {pid} " in m), None))
     for place, part in (("CPU", "ram"), ("RPC", "offloaded")):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.checks import Check
+from launcher.forecast.machine.checks import Check
 from launcher.storage.chats import ChatFiles, Head, Turn
 from launcher.storage.checks import CheckFile
 from launcher.storage.conversations import Conversations

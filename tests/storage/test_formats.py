@@ -9,15 +9,15 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from launcher.forecast.latency import RequestRecord, Transition
-from launcher.forecast.load_key import load_key
-from launcher.forecast.samples import LoadSample, ReadSample, Trial
+from launcher.forecast.time.load_key import load_key
+from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
 from launcher.storage.chats import ChatFiles
 from launcher.storage.history import History
 from launcher.storage.names import NameFile
 from launcher.storage.settings import SettingsFile
+from launcher.waits.records import RequestRecord, Transition
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 TABLES = {

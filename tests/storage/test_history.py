@@ -6,16 +6,16 @@ from contextlib import closing
 
 import pytest
 
-from launcher.app.telemetry.timeline import Scope
-from launcher.forecast.latency import RequestRecord
 from launcher.storage.export import write_csv
 from launcher.storage.history import SCHEMA_VERSION, History
 from launcher.storage.settings import SettingsFile
+from launcher.telemetry.timeline import Scope
+from launcher.waits.records import RequestRecord
 from tests.support.records import request
 
 _WRITE_FOREVER = """
 import itertools, pathlib, sys
-from launcher.forecast.latency import RequestRecord
+from launcher.waits.records import RequestRecord
 from launcher.storage.history import History
 from launcher.storage.settings import SettingsFile
 folder = pathlib.Path(sys.argv[1])

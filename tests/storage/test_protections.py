@@ -10,7 +10,7 @@ import pytest
 from launcher.app import Preheat
 from launcher.cli import core, main
 from launcher.common.errors import PreheatError
-from launcher.forecast.samples import ReadSample
+from launcher.forecast.time.samples import ReadSample
 from launcher.models.tuning import Tuning
 from launcher.server.control.client import order
 from launcher.server.service import Server
@@ -141,7 +141,7 @@ def test_deleting_a_model_deletes_its_saved_prompts_of_every_age(app, tiny, add_
     theirs = save_prompt(keys[1])
     as_in_0_2_0, before_a_move = "a" * 24, f"{'b' * 24}-{'c' * 24}"
     assert all(map(save_prompt, (keys[0], as_in_0_2_0, before_a_move)))
-    app.shelf.delete(tiny, lambda path: os.unlink(path) is None)
+    app.model_files.delete(tiny, lambda path: os.unlink(path) is None)
     assert list(app.profile.conversations.iterdir()) == [theirs]
 
 

@@ -1,6 +1,6 @@
 """Made-up rows of the history."""
 
-from launcher.forecast.latency import RequestRecord
+from launcher.waits.records import RequestRecord
 
 
 def request(at, model="m", *, load=0.0, prefill=0.05, **fields):

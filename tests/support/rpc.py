@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from launcher.forecast.machine import DRIVER_ALLOWANCE, REMOTE_RESERVE
+from launcher.forecast.machine.machine import DRIVER_ALLOWANCE, REMOTE_RESERVE
 from tests.support.waiting import wait_for
 
 MARGIN = DRIVER_ALLOWANCE + REMOTE_RESERVE  # of a device, which no model gets
@@ -39,7 +39,7 @@ def rpc_server(size):
 
 
 def _serve(address, size):
-    from launcher.worker import native
+    from launcher.worker.insides import native
 
     pointer, count = ctypes.c_void_p, ctypes.c_size_t
 

@@ -3,7 +3,7 @@
 import threading
 
 from launcher.chat.requests import Generate, Sampling
-from launcher.residency.job import Outcome
+from launcher.residency.process.job import Outcome
 
 GREEDY = Sampling(temperature=0)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.room import RAM
+from launcher.forecast.memory.room import RAM
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
-from launcher.residency import events as e
-from launcher.residency import scheduler
-from launcher.residency.state import State
-from launcher.residency.target import Target
+from launcher.residency.policy import events as e
+from launcher.residency.policy import scheduler
+from launcher.residency.policy.state import State
+from launcher.residency.policy.target import Target
 
 CRASH = PreheatError("crashed", "crashed")
 

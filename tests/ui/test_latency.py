@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from PySide6.QtCore import QPointF
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox
 
-from launcher.forecast.diagnosis import Evidence, diagnose
-from launcher.forecast.latency import Transition
+from launcher.waits.diagnosis import Evidence, diagnose
+from launcher.waits.records import Transition
 from tests.support.records import request
 from tests.support.widgets import named
 

@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QApplication, QComboBox, QFileDialog, QLineEdit
 from launcher.hardware.types import Drive
 from launcher.models.synthetic import write_model
 from tests.support import shapes
-from tests.support.status import last_status
 from tests.support.others import OllamaStore
+from tests.support.status import last_status
 from tests.support.widgets import named
 
 pytestmark = pytest.mark.engine

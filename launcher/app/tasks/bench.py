@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from launcher.app.planning.forecaster import Forecaster
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
-from launcher.app.telemetry.timeline import BENCHMARK, Telemetry
 from launcher.chat.requests import Embed, Generate, Rerank, Sampling, Work
 from launcher.common.errors import PreheatError
 from launcher.common.phases import REQUEST_PHASES
 from launcher.common.units import seconds_text
-from launcher.forecast.latency import RequestRecord, Summary, summarize
-from launcher.forecast.load import LoadForecast
+from launcher.forecast.time.load import LoadForecast
 from launcher.hardware.probe import Hardware
 from launcher.models.model import Model
-from launcher.residency.job import Outcome
+from launcher.planning.forecaster import Forecaster
+from launcher.residency.process.job import Outcome
+from launcher.telemetry.timeline import BENCHMARK, Telemetry
+from launcher.waits.records import RequestRecord, Summary, summarize
 
 STEADY_REQUESTS = 10
 _QUESTION = "Explain in a few sentences why the first reply of a language model is the slowest."

@@ -8,25 +8,25 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from launcher.app.library.library import Library
-from launcher.app.planning.dry_runs import DryRunner
-from launcher.app.planning.forecaster import Forecaster
-from launcher.app.planning.loads import LoadPlanner
-from launcher.app.telemetry.learning import Learning
 from launcher.chat.requests import Generate
 from launcher.common.errors import write_error
 from launcher.common.units import GIB
-from launcher.forecast.samples import ReadSample, Trial, repack_setting
+from launcher.forecast.time.samples import ReadSample, Trial, repack_setting
 from launcher.hardware.probe import Hardware
 from launcher.hardware.read_timing import timed_read
-from launcher.models.candidate import candidate_at
-from launcher.models.describe import Describer
+from launcher.library.library import Library
+from launcher.library.scanning.candidate import candidate_at
+from launcher.library.scanning.describe import Describer
 from launcher.models.model import Model
 from launcher.models.synthetic import Shape, write_model
 from launcher.models.tuning import Tuning
-from launcher.residency.job import Job, Outcome
-from launcher.residency.supervisor import Supervisor
-from launcher.residency.target import Target
+from launcher.planning.dry_runs import DryRunner
+from launcher.planning.forecaster import Forecaster
+from launcher.planning.loads import LoadPlanner
+from launcher.residency.policy.target import Target
+from launcher.residency.process.job import Job, Outcome
+from launcher.residency.process.supervisor import Supervisor
+from launcher.telemetry.learning import Learning
 
 _READ_SECONDS = 1.5
 _REQUEST = Generate(prompt=list(range(3, 67)), max_tokens=8, measuring=True)

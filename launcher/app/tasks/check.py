@@ -11,24 +11,24 @@ from statistics import median
 from msgspec.structs import replace
 
 from launcher import ENGINE_VERSION
-from launcher.app.planning.dry_runs import DryRunner
-from launcher.app.planning.forecaster import Forecaster
-from launcher.app.telemetry.learning import Learning
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError, write_error
 from launcher.common.units import MIB, size_text
-from launcher.forecast.checks import CPU, Check
-from launcher.forecast.machine import Card
-from launcher.forecast.speed import traffic_of
+from launcher.forecast.machine.checks import CPU, Check
+from launcher.forecast.machine.machine import Card
+from launcher.forecast.time.speed import traffic_of
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import Gpu, Ram
-from launcher.models.describe import read_file
 from launcher.models.layout import BATCH_TOKENS, EngineOptions, Placement
 from launcher.models.model import Facts
+from launcher.models.reading import read_file
 from launcher.models.synthetic import Shape, write_model
-from launcher.residency.query_worker import QueryWorker
+from launcher.planning.dry_runs import DryRunner
+from launcher.planning.forecaster import Forecaster
+from launcher.residency.process.query_worker import QueryWorker
 from launcher.storage.profile import Profile
 from launcher.storage.settings import SettingsFile
+from launcher.telemetry.learning import Learning
 from launcher.worker import messages as m
 
 _SMALL = Shape(layers=2, width=256, heads=4, head_size=64, feed_forward=768, quantization="Q4_K")

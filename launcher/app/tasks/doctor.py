@@ -12,22 +12,22 @@ import msgspec
 from msgspec.structs import replace
 
 import launcher
-from launcher.app.library.library import Library
-from launcher.app.planning.dry_runs import DryRunner
-from launcher.app.planning.forecaster import Forecaster
 from launcher.app.tasks.bug_report import public_log, public_settings
 from launcher.app.tasks.engines import Engines
-from launcher.app.telemetry.learning import Learning
 from launcher.common.errors import PreheatError
 from launcher.common.units import UNKNOWN, rate_text, size_text
-from launcher.forecast.check_report import Line, check_lines
-from launcher.forecast.checks import CPU, Check
-from launcher.forecast.load import disk_speed
-from launcher.forecast.machine import Card
+from launcher.forecast.machine.checks import CPU, Check
+from launcher.forecast.machine.machine import Card
+from launcher.forecast.time.check_report import Line, check_lines
+from launcher.forecast.time.load import disk_speed
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import DRIVE_CLASSES, Gpu, Ram
+from launcher.library.library import Library
 from launcher.models.layout import EngineDevice
+from launcher.planning.dry_runs import DryRunner
+from launcher.planning.forecaster import Forecaster
 from launcher.storage.settings import SettingsFile
+from launcher.telemetry.learning import Learning
 
 
 class Finding(msgspec.Struct, frozen=True):

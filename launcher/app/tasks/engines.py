@@ -14,7 +14,7 @@ from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError, write_error
 from launcher.hardware.probe import Hardware
 from launcher.models.layout import EngineOptions, Placement
-from launcher.residency.query_worker import QueryWorker
+from launcher.residency.process.query_worker import QueryWorker
 from launcher.storage.profile import BUNDLED, ENGINE_LIBRARIES, Profile
 from launcher.storage.settings import SettingsFile
 from launcher.worker import messages as m
@@ -155,7 +155,7 @@ class Engines:
         return PreheatError(f"{faults} Preheat still uses the {self.in_use} engine.", last.code)
 
     def _install(self, name: str, report: Report, stop: threading.Event | None) -> None:
-        from launcher.models.hub.download import exclusively  # brings HTTP
+        from launcher.hub.download import exclusively  # brings HTTP
 
         installed, work = self._profile.engine(name), self._profile.engines / f".{name}"
         unpacked = work / "unpacked"
@@ -176,9 +176,9 @@ class Engines:
     def _fetch(
         self, name: str, work: Path, unpacked: Path, report: Report, stop: threading.Event
     ) -> None:
-        from launcher.models.hub.client import HubClient
-        from launcher.models.hub.download import download, partial_path
-        from launcher.models.hub.wheel_index import find_wheel
+        from launcher.hub.client import HubClient
+        from launcher.hub.download import download, partial_path
+        from launcher.hub.wheel_index import find_wheel
 
         wheel = work / "engine.whl"
         with HubClient() as client:

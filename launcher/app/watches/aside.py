@@ -10,16 +10,16 @@ from dataclasses import replace
 import psutil
 
 from launcher.app.residents import Residents
-from launcher.app.watches.paging import PagingWatch
 from launcher.common.signal import Signal
-from launcher.forecast.machine import Card
+from launcher.forecast.machine.machine import Card
 from launcher.hardware.probe import Hardware
 from launcher.hardware.programs import ProgramFinder, is_running
 from launcher.hardware.types import Gpu
-from launcher.residency.aside import Aside, CardUse, Claimant, observe
+from launcher.residency.policy.aside import Aside, CardUse, Claimant, observe
+from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Resident
-from launcher.residency.supervisor import Supervisor
 from launcher.storage.settings import SettingsFile
+from launcher.telemetry.paging import PagingWatch
 
 _INTERVAL_SECONDS = 2.0
 

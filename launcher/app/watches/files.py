@@ -1,9 +1,9 @@
 """Notices that the settings were edited, that a loaded model's file was replaced or moved, or that
 a kept model's is back."""
 
-from launcher.app.library.library import Library
 from launcher.app.residents import Residents
 from launcher.app.watches.loop import LEISURELY_SECONDS
+from launcher.library.library import Library
 from launcher.residency.status import Status
 from launcher.storage.settings import SettingsFile
 

@@ -1,11 +1,11 @@
 """Tells the scheduler how much memory there is, so that stored prompts and grown contexts give way
 to other programs, and clears up after workers that were killed as they saved."""
 
-from launcher.app.conversations import SavedConversations
-from launcher.app.planning.forecaster import Forecaster
-from launcher.forecast.room import RAM, Room, capacity_of
-from launcher.residency.events import MemoryRead
-from launcher.residency.supervisor import Supervisor
+from launcher.forecast.memory.room import RAM, Room, capacity_of
+from launcher.planning.forecaster import Forecaster
+from launcher.residency.policy.events import MemoryRead
+from launcher.residency.process.supervisor import Supervisor
+from launcher.storage.saved_prompts import SavedConversations
 
 _INTERVAL_SECONDS = 5.0
 

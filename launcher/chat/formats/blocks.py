@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from launcher.chat.events import Reasoning, Text, ToolCall
 from launcher.chat.formats.calls import HEAD_LENGTH, CallParser, tool_call
-from launcher.chat.formats.layout import NAME, Blocks, Layout, Reading
 from launcher.chat.formats.marked import MarkedSplitter
 from launcher.chat.formats.stream import Place, Splitter, any_of
+from launcher.chat.layout import NAME, Blocks, Layout, Reading
 
 _START, _MESSAGE = "<|start|>assistant", "<|message|>"
 _RECIPIENT = re.compile(r"\bto=([^\s<]+)")

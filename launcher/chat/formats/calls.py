@@ -7,10 +7,10 @@ from typing import Any
 
 from launcher.chat.events import ToolCall
 from launcher.chat.formats import markers
-from launcher.chat.formats.layout import Calls
 from launcher.chat.formats.markers import pattern, start_pattern
 from launcher.chat.formats.tagged import TaggedArguments
 from launcher.chat.formats.values import Literals, json_decoder, skip_space
+from launcher.chat.layout import Calls
 from launcher.chat.requests import Tools
 
 HEAD_LENGTH = 400  # the most from a call's first marker to its arguments

@@ -14,10 +14,10 @@ from launcher.chat.events import ToolCall
 from launcher.chat.formats import probes
 from launcher.chat.formats.blocks import block_layout, body_of
 from launcher.chat.formats.derive_calls import Writer, derive_calls
-from launcher.chat.formats.layout import Calls, Layout, Reading
 from launcher.chat.formats.markers import TAG, common_end, common_start, is_special
 from launcher.chat.formats.probes import ANSWER, ASKED, FIRST, QUESTION, SECOND, THOUGHT, turn
 from launcher.chat.formats.splitting import splitter
+from launcher.chat.layout import Calls, Layout, Reading
 from launcher.chat.requests import Generate, Messages, Tools
 
 Render = Callable[[Messages, Tools | None, bool], str]  # the flag adds the generation prompt

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from launcher.chat.formats import probes
-from launcher.chat.formats.layout import ID, KEY, NAME, Arguments, Calls
 from launcher.chat.formats.markers import common_end, common_start
 from launcher.chat.formats.probes import FIRST, KEYS, NUMBER, SECOND, TEXT
 from launcher.chat.formats.values import json_decoder
+from launcher.chat.layout import ID, KEY, NAME, Arguments, Calls
 
 Writer = Callable[[list[dict[str, Any]]], str]  # gives "" for calls that it does not take
 _MARKUP = f"{TEXT} <a>\n& {TEXT}"

@@ -8,11 +8,11 @@ import re
 from itertools import count
 from typing import Any
 
-from launcher.chat.formats.layout import ID, KEY, NAME, Calls, Reading
 from launcher.chat.formats.markers import TAG
 from launcher.chat.formats.probes import CALL_ID
 from launcher.chat.formats.schemas import steerable, steerable_pattern
 from launcher.chat.formats.values import choices, types_of
+from launcher.chat.layout import ID, KEY, NAME, Calls, Reading
 from launcher.chat.requests import Generate
 
 _NOTHING = '""'

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from launcher.chat.events import Reasoning, Text, ToolCall
 from launcher.chat.formats.calls import HEAD_LENGTH, CallParser
-from launcher.chat.formats.layout import Reading
 from launcher.chat.formats.markers import is_special
 from launcher.chat.formats.stream import Place, Splitter, any_of
 from launcher.chat.formats.values import skip_space
+from launcher.chat.layout import Reading
 
 _MOST_FAULTS = 16  # each can cost a reading of the whole reply
 

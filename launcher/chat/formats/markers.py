@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from launcher.chat.formats.layout import ID
+from launcher.chat.layout import ID
 
 TAG = re.compile(r"<\|(?:open|close)\|>\w+<\|sep\|>|<[^<>\n]{1,60}>|\[/?[A-Z][A-Z_ ]{1,40}\]")
 _TOKEN = re.compile(rf"{TAG.pattern}|\w+|.", re.DOTALL)

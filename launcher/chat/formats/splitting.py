@@ -2,9 +2,9 @@
 
 from launcher.chat.formats.blocks import BlockSplitter
 from launcher.chat.formats.calls import CallParser
-from launcher.chat.formats.layout import Reading
 from launcher.chat.formats.marked import MarkedSplitter
 from launcher.chat.formats.stream import Splitter
+from launcher.chat.layout import Reading
 from launcher.chat.requests import Generate
 
 

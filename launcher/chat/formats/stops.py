@@ -1,8 +1,8 @@
 """Ends a reply at a client's stop string. Thoughts and tool calls may hold one freely."""
 
-from launcher.chat.formats.layout import Reading
 from launcher.chat.formats.splitting import splitter
 from launcher.chat.formats.stream import Place
+from launcher.chat.layout import Reading
 from launcher.chat.requests import Generate
 from launcher.common.markers import split_at_marker
 

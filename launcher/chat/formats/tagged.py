@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from launcher.chat.formats.layout import KEY, Arguments
 from launcher.chat.formats.markers import common_end, common_start, pattern
 from launcher.chat.formats.values import child_schema, typed, types_of
+from launcher.chat.layout import KEY, Arguments
 
 
 class TaggedArguments:

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from launcher.chat.requests import CheckedSampling, Generate, Sampling
 from launcher.server import fields
 from launcher.server.errors import unsupported
-from launcher.server.fields import Count, Gallery, Json, Stops, object_in, parts_of, text_in
+from launcher.server.fields import Count, InlineImages, Json, Stops, object_in, parts_of, text_in
 
 _NOT_WORDS = ("thinking", "redacted_thinking", "tool_use", "tool_result")
 
@@ -29,37 +29,39 @@ class _ToolChoice(Struct, frozen=True):
     disable_parallel_tool_use: bool | None = None
 
 
-def _words(block: Json, gallery: Gallery) -> str:
+def _words(block: Json, inline_images: InlineImages) -> str:
     kind, source = block.get("type"), block.get("source")
     if kind in ("text", "tool_reference"):
         return text_in(block, "text" if kind == "text" else "tool_name")
     if kind == "search_result":
-        return gallery.joined([text_in(block, "title"), _text_of(block.get("content"), gallery)])
+        return inline_images.joined(
+            [text_in(block, "title"), _text_of(block.get("content"), inline_images)]
+        )
     if kind not in ("image", "document") or not isinstance(source, dict):
         raise fields.unknown_part(block)
     if kind == "image":
-        return gallery.add(text_in(source, "data") or text_in(source, "url"))
+        return inline_images.add(text_in(source, "data") or text_in(source, "url"))
     if source.get("type") not in ("text", "content"):
         raise unsupported("PDF documents", "Send their text.")
-    return _text_of(source.get("data") or source.get("content"), gallery)
+    return _text_of(source.get("data") or source.get("content"), inline_images)
 
 
-def _text_of(content: Any, gallery: Gallery, *, in_result: bool = False) -> str:
+def _text_of(content: Any, inline_images: InlineImages, *, in_result: bool = False) -> str:
     def read(block: Json) -> str:
-        return _words(block, gallery)
+        return _words(block, inline_images)
 
     blocks = (block for block in parts_of(content) if block.get("type") not in _NOT_WORDS)
-    return gallery.joined(map(fields.or_placeholder(read) if in_result else read, blocks))
+    return inline_images.joined(map(fields.or_placeholder(read) if in_result else read, blocks))
 
 
-def _turns(message: _Message, gallery: Gallery) -> Iterator[Json]:
+def _turns(message: _Message, inline_images: InlineImages) -> Iterator[Json]:
     """The results in a user's message are turns of their own."""
 
     def blocks(kind: str) -> list[Json]:
         return [block for block in parts_of(message.content) if block.get("type") == kind]
 
     for result in (results := blocks("tool_result")):
-        content = _text_of(result.get("content"), gallery, in_result=True)
+        content = _text_of(result.get("content"), inline_images, in_result=True)
         yield {"role": "tool", "content": content, "tool_call_id": text_in(result, "tool_use_id")}
     optional = {
         "reasoning_content": "\n".join(text_in(block, "thinking") for block in blocks("thinking")),
@@ -69,7 +71,7 @@ def _turns(message: _Message, gallery: Gallery) -> Iterator[Json]:
         ],
     }
     # Claude Code puts a PDF that a tool has read beside that tool's result.
-    content = _text_of(message.content, gallery, in_result=bool(results))
+    content = _text_of(message.content, inline_images, in_result=bool(results))
     if content or not results:
         given = {key: value for key, value in optional.items() if value}
         yield {"role": fields.role_of(message.role), "content": content, **given}
@@ -98,14 +100,14 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
         return [str(tool["type"]) for tool in self.tools if _is_hosted(tool)]
 
     def work(self) -> Generate:
-        gallery, choice = Gallery(), self.tool_choice
-        system = _text_of(self.system, gallery)
-        turns = [turn for message in self.messages for turn in _turns(message, gallery)]
+        inline_images, choice = InlineImages(), self.tool_choice
+        system = _text_of(self.system, inline_images)
+        turns = [turn for message in self.messages for turn in _turns(message, inline_images)]
         wanted = object_in(self.output_config, "format") or self.output_format
         switch = self.thinking.type
         return Generate(
             messages=[{"role": "system", "content": system}, *turns] if system else turns,
-            images=gallery.images,
+            images=inline_images.images,
             tools=[fields.tool(t, "input_schema") for t in self.tools if not _is_hosted(t)] or None,
             strict_tools=fields.strict_names(self.tools),
             tool_choice="required"

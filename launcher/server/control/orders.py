@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
-from launcher.app.library.library import Library
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.app.watches.aside import AsideWatch
 from launcher.common.errors import PreheatError
+from launcher.library.library import Library
 from launcher.models.model import Model
 from launcher.server.control.protocol import Order
 from launcher.server.control.report import model_report, status_report

@@ -14,8 +14,8 @@ from starlette.routing import Route
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
-from launcher.models.hub.offer import Offer
-from launcher.models.hub.reference import Reference
+from launcher.hub.offer import Offer
+from launcher.hub.reference import Reference
 from launcher.server import wire
 from launcher.server.errors import invalid
 from launcher.server.fields import Json

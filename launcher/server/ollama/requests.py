@@ -9,12 +9,12 @@ from msgspec.structs import asdict, replace
 
 from launcher.chat.requests import Generate, Int32, Sampling
 from launcher.common.parsing import MIN_CONTEXT
-from launcher.forecast.footprint import most_tokens
+from launcher.forecast.memory.footprint import most_tokens
 from launcher.models.model import Model
-from launcher.residency.target import Needs
+from launcher.residency.policy.target import Needs
 from launcher.server import fields
 from launcher.server.errors import invalid, unsupported
-from launcher.server.fields import Alternatives, ChatMessage, Gallery, Stops
+from launcher.server.fields import Alternatives, ChatMessage, InlineImages, Stops
 
 _GO_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _GO_PART = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_GO_UNITS)})", re.ASCII)
@@ -92,11 +92,11 @@ class Chat(Writing, kw_only=True):
     def work(self, options: Options) -> Generate | None:
         if not self.messages:
             return None
-        gallery = Gallery()
+        inline_images = InlineImages()
         return replace(
             self._common(options),
-            messages=[message.neutral(gallery) for message in self.messages],
-            images=gallery.images,
+            messages=[message.neutral(inline_images) for message in self.messages],
+            images=inline_images.images,
             tools=fields.function_tools(self.tools),
         )
 
@@ -120,9 +120,9 @@ class Generation(Writing, kw_only=True):
             raise invalid("A raw prompt cannot have “system” or “context”. Put them in the prompt.")
         if self.suffix:
             return replace(self._common(options), prompt=self.prompt, suffix=self.suffix)
-        gallery = Gallery()
-        prompt = "".join(map(gallery.add, self.images)) + self.prompt
-        work = replace(self._common(options), images=gallery.images)
+        inline_images = InlineImages()
+        prompt = "".join(map(inline_images.add, self.images)) + self.prompt
+        work = replace(self._common(options), images=inline_images.images)
         if raw:
             return replace(work, prompt=prompt)
         turns = (("system", self.system), ("user", prompt))

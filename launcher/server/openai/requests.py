@@ -8,7 +8,15 @@ from msgspec.structs import replace
 from launcher.chat.requests import CheckedSampling, Generate, Int32, Sampling
 from launcher.server import fields
 from launcher.server.errors import invalid, unsupported
-from launcher.server.fields import Alternatives, ChatMessage, Count, Gallery, Json, Stops, object_in
+from launcher.server.fields import (
+    Alternatives,
+    ChatMessage,
+    Count,
+    InlineImages,
+    Json,
+    Stops,
+    object_in,
+)
 
 MAX_GRAMMAR_LENGTH = 256 * 1024
 ToolChoice = Literal["auto", "none", "required"] | Json
@@ -133,13 +141,13 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
             raise unsupported("output other than text", "Leave “modalities” out.")
         if self.grammar and self.tools and self.tool_choice != "none":
             raise invalid("A reply under a “grammar” cannot call tools. Leave one of them out.")
-        gallery, options = Gallery(), self.chat_template_kwargs
+        inline_images, options = InlineImages(), self.chat_template_kwargs
         budget = self.reasoning_budget_tokens
         switch = options.get("enable_thinking", options.get("thinking"))
         work = replace(
             self._common(),
-            messages=[message.neutral(gallery) for message in self.messages],
-            images=gallery.images,
+            messages=[message.neutral(inline_images) for message in self.messages],
+            images=inline_images.images,
             tools=fields.function_tools(self.tools),
             strict_tools=fields.strict_names(self.tools),
             parallel_calls=self.parallel_tool_calls,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from launcher.chat.requests import CheckedSampling, Generate, Messages, Sampling
 from launcher.server import fields
 from launcher.server.errors import invalid, unsupported
-from launcher.server.fields import Alternatives, Count, Gallery, Json, text_in
+from launcher.server.fields import Alternatives, Count, InlineImages, Json, text_in
 from launcher.server.openai.requests import Format, ToolChoice, tool_choice
 
 # A custom tool takes free text. The model sees a function with this one argument.
@@ -28,11 +28,11 @@ class _Reasoning(Struct, frozen=True):
     effort: str | None = None
 
 
-def _message(item: Json, gallery: Gallery) -> Json:
+def _message(item: Json, inline_images: InlineImages) -> Json:
     kind = item.get("type") or "message"
     if kind == "message":
         role = fields.role_of(text_in(item, "role"))
-        return {"role": role, "content": gallery.text_of(item.get("content"))}
+        return {"role": role, "content": inline_images.text_of(item.get("content"))}
     if kind == "reasoning":
         parts = fields.parts_of(item.get("content") or item.get("summary"))
         thought = "\n".join(text_in(part, "text") for part in parts)
@@ -44,7 +44,7 @@ def _message(item: Json, gallery: Gallery) -> Json:
         call = fields.earlier_call(text_in(item, "call_id"), text_in(item, "name"), given)
         return {"role": "assistant", "content": "", "tool_calls": [call]}
     if kind in ("function_call_output", "custom_tool_call_output"):
-        content = gallery.text_of(item.get("output"), in_result=True)
+        content = inline_images.text_of(item.get("output"), in_result=True)
         return {"role": "tool", "content": content, "tool_call_id": text_in(item, "call_id")}
     raise unsupported(f"input items of the type “{str(kind)[:40]}”", "Send the items themselves.")
 
@@ -100,7 +100,7 @@ class Responding(CheckedSampling, frozen=True, kw_only=True):
     def work(self) -> Generate:
         if self.previous_response_id or self.conversation or self.background:
             raise unsupported("stored responses", "Send the whole conversation in “input”.")
-        gallery = Gallery()
+        inline_images = InlineImages()
         items = [{"content": self.input}] if isinstance(self.input, str) else self.input
         if not items:
             raise invalid("“input” is empty. Send a message.")
@@ -111,8 +111,8 @@ class Responding(CheckedSampling, frozen=True, kw_only=True):
         ]
         with_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         work = Generate(
-            messages=system + _turns([_message(item, gallery) for item in items]),
-            images=gallery.images,
+            messages=system + _turns([_message(item, inline_images) for item in items]),
+            images=inline_images.images,
             tools=tools or None,
             strict_tools=fields.strict_names(self.offered()),
             parallel_calls=self.parallel_tool_calls,

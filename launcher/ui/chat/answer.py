@@ -6,7 +6,7 @@ from launcher.chat.formats.stream import Splitter
 from launcher.chat.requests import Generate
 from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
 from launcher.common.units import counted, seconds_text, speed_text
-from launcher.residency.job import Outcome
+from launcher.residency.process.job import Outcome
 from launcher.storage.chats import Turn
 from launcher.ui.chat.transcript import Reply
 

@@ -10,12 +10,11 @@ from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
 from launcher.app.chats import request_for
-from launcher.app.telemetry.hindsight import Explanation
+from launcher.app.tasks.remedies import Explanation
 from launcher.chat.events import Piece
-from launcher.forecast.footprint import longest_context
-from launcher.forecast.latency import RequestRecord
+from launcher.forecast.memory.footprint import longest_context
 from launcher.models.model import Model
-from launcher.residency.job import Job, Outcome
+from launcher.residency.process.job import Job, Outcome
 from launcher.storage.chats import Head, Turn
 from launcher.ui.background import Background
 from launcher.ui.chat import pictures
@@ -35,6 +34,7 @@ from launcher.ui.widgets.basics import (
     row,
 )
 from launcher.ui.widgets.callout import Callout
+from launcher.waits.records import RequestRecord
 
 CLIENT = "Try it"
 _GAUGE_TOKENS = 16  # between two updates of it
@@ -305,7 +305,7 @@ class ChatTab(QWidget):
         if self._sending and self._sending.job is job:
             self._sending.record = record
         elif (turn := self._unexplained.pop(job, None)) and record.cause:
-            explain = partial(self._app.hindsight.explain, record)
+            explain = partial(self._app.remedies.explain, record)
             self._background.run("why", explain, partial(self._explain, turn))
 
     def _explain(self, turn: Turn, why: Explanation) -> None:

@@ -9,11 +9,10 @@ from PySide6.QtWidgets import QDialog, QGridLayout, QPlainTextEdit, QWidget
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
 from launcher.common.units import seconds_text
-from launcher.forecast.footprint import longest_context
-from launcher.forecast.latency import RequestRecord
+from launcher.forecast.memory.footprint import longest_context
 from launcher.forecast.sizing import fit_of
 from launcher.models.model import Model
-from launcher.residency.job import Job
+from launcher.residency.process.job import Job
 from launcher.server.service import Server
 from launcher.server.setups import APPS, Connection, Setup
 from launcher.ui.background import Background, while_alive
@@ -30,6 +29,7 @@ from launcher.ui.widgets.basics import (
     row,
 )
 from launcher.ui.widgets.callout import Callout
+from launcher.waits.records import RequestRecord
 
 _MOST_OFFERED_CONTEXT = 65_536  # apps fill what they are told, and long prompts are slow
 

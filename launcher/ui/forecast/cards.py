@@ -4,10 +4,10 @@ from PySide6.QtWidgets import QWidget
 
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import about_text, size_text
-from launcher.forecast import wording
+from launcher.forecast.advice import wording
 from launcher.forecast.estimate import Estimate
-from launcher.forecast.load import LoadForecast
-from launcher.forecast.room import RAM
+from launcher.forecast.memory.room import RAM
+from launcher.forecast.time.load import LoadForecast
 from launcher.models.layout import Usage
 from launcher.ui.parts.cells import phases_text
 from launcher.ui.widgets.bars import BarRows, Legend

@@ -11,12 +11,12 @@ from PySide6.QtWidgets import QLayout, QWidget
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_context
-from launcher.forecast import wording
+from launcher.forecast.advice import wording
 from launcher.forecast.estimate import Estimate
 from launcher.forecast.estimating import estimate_of
-from launcher.forecast.footprint import longest_context
 from launcher.forecast.inputs import Inputs
-from launcher.forecast.machine import WhatIf
+from launcher.forecast.machine.machine import WhatIf
+from launcher.forecast.memory.footprint import longest_context
 from launcher.forecast.timing import Point, curve_of
 from launcher.models.tuning import Tuning
 from launcher.storage.settings import Settings
@@ -35,7 +35,7 @@ from launcher.ui.widgets.callout import Actions, Callout, Callouts
 from launcher.ui.widgets.switch import Switch
 
 if TYPE_CHECKING:
-    from launcher.app.library.shelf import FasterDrive
+    from launcher.app.tasks.model_files import FasterDrive
 
 _SETTLE_MILLISECONDS = 400  # a kept model reloads when its context changes
 
@@ -203,7 +203,10 @@ class ForecastTab(QWidget):
                 "bad" if model else "muted",
             )
             return
-        tuning, what_if = self._imagined.get(model.path, app.selection.tuning_of(model)), self.what_if.value
+        tuning, what_if = (
+            self._imagined.get(model.path, app.selection.tuning_of(model)),
+            self.what_if.value,
+        )
         receive = partial(self._receive, what_if)
         publish = self._background.on_gui(receive)
 
@@ -219,7 +222,9 @@ class ForecastTab(QWidget):
             self._faster.display("")
         wanted = what_if == WhatIf() and not self._mover.is_moving
         self._background.run(
-            "faster-drive", lambda: app.shelf.faster_drive(model) if wanted else None, self._offer
+            "faster-drive",
+            lambda: app.model_files.faster_drive(model) if wanted else None,
+            self._offer,
         )
 
     def _offer(self, faster: "FasterDrive | None") -> None:

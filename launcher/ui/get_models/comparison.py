@@ -8,17 +8,17 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
-from launcher.app.library.remote import Choice as FileChoice
-from launcher.app.library.remote import Comparison
+from launcher.app.tasks.remote import Choice as FileChoice
+from launcher.app.tasks.remote import Comparison
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import UNKNOWN, about_text, size_text
+from launcher.forecast.machine.machine import WhatIf
 from launcher.forecast.timing import Point
-from launcher.forecast.machine import WhatIf
-from launcher.models.hub.card import Card
-from launcher.models.hub.listing import Catalogue
-from launcher.models.hub.reference import Reference
-from launcher.models.scan import Listing
+from launcher.hub.card import Card
+from launcher.hub.listing import Catalogue
+from launcher.hub.reference import Reference
+from launcher.library.scanning.scan import Listing
 from launcher.models.tuning import Tuning
 from launcher.ui.background import Background
 from launcher.ui.parts.cells import fit_cell, load_cell, problem_cell

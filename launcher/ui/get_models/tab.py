@@ -5,12 +5,12 @@ import re
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
-from launcher.app.library.suggestions import sized_offer, suggestions
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_size
 from launcher.common.units import parameters_text, size_text
-from launcher.models.hub.listing import Catalogue, SearchHit
-from launcher.models.hub.reference import Reference
+from launcher.hub.listing import Catalogue, SearchHit
+from launcher.hub.reference import Reference
+from launcher.hub.suggestions import sized_offer, suggestions
 from launcher.ui.background import Background
 from launcher.ui.get_models.comparison import ComparisonPane
 from launcher.ui.widgets.basics import Label, button, column, field, row

@@ -11,11 +11,11 @@ from PySide6.QtWidgets import QSizePolicy, QToolTip, QWidget
 
 from launcher.common.phases import LOAD_PHASES, REQUEST_PHASES
 from launcher.common.units import seconds_text
-from launcher.forecast.latency import RequestRecord, Summary
 from launcher.ui.latency.rows import describe
 from launcher.ui.parts.cells import phases_text
 from launcher.ui.theme import Colours, colour, colours
 from launcher.ui.widgets.basics import column, tip
+from launcher.waits.records import RequestRecord, Summary
 
 _LEAST_SLOTS, _SHOWN_REQUESTS = 12, 60
 _LINEAR_RANGE = 25  # beyond this ratio the shortest bars would vanish

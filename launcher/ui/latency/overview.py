@@ -3,12 +3,12 @@
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
-from launcher.app.telemetry.timeline import COUNTED_REQUESTS, Timeline
 from launcher.common.units import seconds_text
-from launcher.forecast.replay import Alternative, most_telling
-from launcher.forecast.waits import SOURCES
+from launcher.telemetry.timeline import COUNTED_REQUESTS, Timeline
 from launcher.ui.widgets.bars import Legend, StackedBar
 from launcher.ui.widgets.basics import Choice, Label, button, column, panel, row
+from launcher.waits.replay import Alternative, most_telling
+from launcher.waits.totals import SOURCES
 
 
 class Overview(QWidget):

@@ -2,12 +2,12 @@
 
 import time
 
-from launcher.app.telemetry.timeline import Timeline
 from launcher.common.turns import give_way
 from launcher.common.units import seconds_text, speed_text
-from launcher.forecast.latency import RequestRecord, Transition
+from launcher.telemetry.timeline import Timeline
 from launcher.ui.parts.cells import phases_text
 from launcher.ui.widgets.table import Cell, Row
+from launcher.waits.records import RequestRecord, Transition
 
 COLUMNS = {
     "#": "88888",

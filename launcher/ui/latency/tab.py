@@ -13,14 +13,13 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from launcher.app import Preheat
 from launcher.app.tasks.bench import Bench
-from launcher.app.telemetry.hindsight import Explanation, Remedy
-from launcher.app.telemetry.timeline import Scope, Timeline
+from launcher.app.tasks.remedies import Explanation, Remedy
 from launcher.common.errors import PreheatError
 from launcher.common.files import replacing
 from launcher.common.phases import PHASE_LABELS, PHASE_MEANINGS, REQUEST_PHASES
 from launcher.common.units import seconds_text
-from launcher.forecast.replay import Alternative
 from launcher.storage.settings import Settings
+from launcher.telemetry.timeline import Scope, Timeline
 from launcher.ui.background import Background
 from launcher.ui.latency.overview import Overview
 from launcher.ui.latency.rows import COLUMNS, ending, rows_of
@@ -38,6 +37,7 @@ from launcher.ui.widgets.basics import (
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.switch import Switch
 from launcher.ui.widgets.table import Row, Table
+from launcher.waits.replay import Alternative
 
 if TYPE_CHECKING:
     from launcher.ui.latency.charts import LatencyCharts
@@ -157,7 +157,7 @@ class LatencyTab(QWidget):
             importlib.import_module("launcher.ui.latency.charts")
             started = time.thread_time()
             timeline = app.telemetry.timeline(scope, chosen)
-            others = app.hindsight.alternatives(scope.since) if timeline.waits.requests else []
+            others = app.remedies.alternatives(scope.since) if timeline.waits.requests else []
             return _Found(timeline, rows_of(timeline), others, time.thread_time() - started)
 
         if self.charts is None:
@@ -227,7 +227,7 @@ class LatencyTab(QWidget):
                 fixes = [(remedy.label, partial(self._take, remedy)) for remedy in why.remedies]
                 self.why.display(words, "warn", fixes, beside=self.width() >= _WIDE)
 
-        self._background.run("explain", lambda: self._app.hindsight.explain(record), show)
+        self._background.run("explain", lambda: self._app.remedies.explain(record), show)
 
     def _take(self, remedy: Remedy) -> None:
         remedy.take()

@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QApplication, QGridLayout, QWidget
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
-from launcher.forecast.check_report import Line
-from launcher.forecast.checks import Check
+from launcher.forecast.machine.checks import Check
+from launcher.forecast.time.check_report import Line
 from launcher.ui.background import Background
 from launcher.ui.widgets.basics import Label, button, card, clear, column, row
 

@@ -40,7 +40,10 @@ def places_of(app: Preheat, report: Report) -> list[Place]:
         ),
         # The system counts a mapped file as available.
         Place("RAM", in_ram, ram.total_bytes, min(ram.available_bytes, ram.total_bytes - in_ram)),
-        *(Place(f"Drive {d.drive.mount}", d.size, d.total, d.free) for d in app.shelf.by_drive()),
+        *(
+            Place(f"Drive {d.drive.mount}", d.size, d.total, d.free)
+            for d in app.model_files.by_drive()
+        ),
     ]
 
 

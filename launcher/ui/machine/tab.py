@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QFormLayout, QWidget
 from launcher.app import Preheat
 from launcher.app.tasks.doctor import Report, gpu_readings
 from launcher.app.tasks.engines import Build
-from launcher.forecast.check_report import Line
+from launcher.forecast.time.check_report import Line
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.ui.background import Background
 from launcher.ui.machine.check_card import CheckCard

@@ -82,7 +82,9 @@ class ModelActions:
             if folder := QFileDialog.getExistingDirectory(self._window, "Move the model to"):
                 self._mover.take(model, Path(folder))
 
-        self._background.run("own-files", lambda: self._app.shelf.require_ours(model, "move"), ask)
+        self._background.run(
+            "own-files", lambda: self._app.model_files.require_ours(model, "move"), ask
+        )
 
     def _delete(self, model: Model) -> None:
         app, background = self._app, self._background
@@ -98,8 +100,8 @@ class ModelActions:
         def delete() -> None:
             background.run(
                 f"delete {model.key}",
-                lambda: app.shelf.delete(model, lambda path: QFile(path).moveToTrash()),
+                lambda: app.model_files.delete(model, lambda path: QFile(path).moveToTrash()),
                 lambda _: background.said.emit(f"{model.name} is in the trash."),
             )
 
-        background.run("own-files", lambda: app.shelf.own_files(model), ask)
+        background.run("own-files", lambda: app.model_files.own_files(model), ask)

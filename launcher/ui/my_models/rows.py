@@ -8,7 +8,7 @@ from launcher.app import Preheat
 from launcher.common.turns import give_way
 from launcher.common.units import UNKNOWN, parameters_text, size_text
 from launcher.forecast.estimating import estimate_of
-from launcher.forecast.machine import Machine
+from launcher.forecast.machine.machine import Machine
 from launcher.models.model import Model
 from launcher.residency.status import Stage, Status
 from launcher.ui.parts.cells import fit_cell, load_cell, problem_cell

@@ -21,7 +21,7 @@ from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.table import Row, Table
 
 if TYPE_CHECKING:
-    from launcher.app.library.shelf import Holdings
+    from launcher.app.tasks.model_files import Holdings
 
 _RESCAN_MILLISECONDS = 4000
 _SHOWN_NOTICES = 3
@@ -98,7 +98,7 @@ class MyModels(QWidget):
 
     def refresh(self, *_: object) -> None:
         if self.isVisible():
-            self._background.run("drives", lambda: self._app.shelf.by_drive(), self._show_drives)  # noqa: PLW0108
+            self._background.run("drives", self._read_drives, self._show_drives)
             publish = self._background.on_gui(self._receive)
             self._background.run(
                 "rows",
@@ -124,6 +124,10 @@ class MyModels(QWidget):
     def _ask_for_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Add a folder of models"):
             self._background.run("add-folder", lambda: self._app.library.add_folder(folder))
+
+    def _read_drives(self) -> "list[Holdings]":
+        """The service is slow to import, so even that is left to the background."""
+        return self._app.model_files.by_drive()
 
     def _show_drives(self, drives: "list[Holdings]") -> None:
         self._drives = "".join(f" · {drive.sentence}" for drive in drives)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from launcher.common.phases import PHASE_LABELS
 from launcher.common.units import about_text, seconds_text
-from launcher.forecast import wording
+from launcher.forecast.advice import wording
 from launcher.forecast.estimate import Estimate
-from launcher.forecast.fit import VERDICTS, Verdict
+from launcher.forecast.memory.fit import VERDICTS, Verdict
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.table import Cell
 

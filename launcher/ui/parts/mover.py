@@ -39,7 +39,10 @@ class Mover(Callout):
         self.is_moving = True
         self.display(f"Moving {model.name}…", "muted", [("Stop", stop.set)], beside=True)
         background.run(
-            "move", lambda: self._app.shelf.move(model, folder, report, stop), self._end, self._end
+            "move",
+            lambda: self._app.model_files.move(model, folder, report, stop),
+            self._end,
+            self._end,
         )
         self.changed.emit()
 

@@ -5,8 +5,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from launcher.common.units import GIB
-from launcher.forecast.cards import Spec, all_cards
-from launcher.forecast.machine import WhatIf
+from launcher.forecast.machine.cards import Spec, all_cards
+from launcher.forecast.machine.machine import WhatIf
 from launcher.hardware.types import DRIVE_CLASSES, Link
 from launcher.ui.widgets.basics import Choice, row
 

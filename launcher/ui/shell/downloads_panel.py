@@ -3,8 +3,8 @@
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from launcher.app import Preheat
-from launcher.app.library.downloads import Transfer
 from launcher.common.units import about_text, rate_text, size_text
+from launcher.library.downloads import Transfer
 from launcher.models.names import stem
 from launcher.storage.downloads import Order
 from launcher.ui.background import Background

@@ -10,7 +10,7 @@ from launcher.app import Preheat
 from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_duration
 from launcher.common.units import IDLE_PRESETS, duration_text
-from launcher.forecast.wording import unload_sentence
+from launcher.forecast.advice.wording import unload_sentence
 from launcher.models.model import Model, split_key
 from launcher.ui.background import Background
 from launcher.ui.shell.state_words import describe_state

@@ -12,7 +12,7 @@ from launcher.app import Preheat
 from launcher.common.errors import ContextError
 from launcher.forecast.estimate import Fix
 from launcher.models.model import Model
-from launcher.residency.job import Job
+from launcher.residency.process.job import Job
 from launcher.residency.status import Snapshot
 from launcher.ui.background import Background
 from launcher.ui.shell.header import CLIENT

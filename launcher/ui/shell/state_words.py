@@ -6,7 +6,7 @@ from typing import NamedTuple
 from launcher.app import Preheat
 from launcher.common.phases import PHASE_MEANINGS
 from launcher.common.units import about_text, countdown_text, counted, seconds_text, size_text
-from launcher.forecast.wording import listed
+from launcher.forecast.advice.wording import listed
 from launcher.models.model import Model
 from launcher.residency.status import LoadProgress, Resident, Status
 from launcher.ui.theme import Tone

@@ -8,7 +8,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication, QMenu, QSystemTrayIcon
 
 from launcher.app import Preheat
-from launcher.forecast.wording import aside_sentence
+from launcher.forecast.advice.wording import aside_sentence
 from launcher.models.model import Model
 from launcher.residency.status import Resident
 from launcher.ui import theme

@@ -24,8 +24,8 @@ from PySide6.QtWidgets import (
 )
 
 from launcher.app import Preheat
-from launcher.app.library.downloads import Transfer
 from launcher.common.turns import right_of_way
+from launcher.library.downloads import Transfer
 from launcher.models.model import Model
 from launcher.server.service import Server
 from launcher.ui import theme

@@ -1,0 +1,159 @@
+"""What other settings would have done for the requests in the history. Any method may block."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from launcher.app.residents import Residents
+from launcher.app.selection import Selection
+from launcher.common.parsing import parse_duration
+from launcher.common.turns import give_way
+from launcher.common.units import IDLE_PRESETS
+from launcher.forecast.memory.room import capacity_of
+from launcher.forecast.sizing import demand_of
+from launcher.library.library import Library
+from launcher.models.model import Model
+from launcher.planning.forecaster import Forecaster
+from launcher.storage.settings import MOST_LOADED_MODELS, SettingsFile
+from launcher.telemetry.timeline import BENCHMARK, Telemetry
+from launcher.waits.records import RequestRecord, Transition
+from launcher.waits.replay import Alternative, Replay, Sharing, alternative
+
+_LOOK_BACK_SECONDS = 86_400
+_PRESETS = {
+    text: math.inf if (seconds := parse_duration(text)) is None else seconds
+    for text in IDLE_PRESETS
+}
+
+
+class Remedy(NamedTuple):
+    label: str
+    take: Callable[[], object]
+
+
+class Explanation(NamedTuple):
+    text: str
+    remedies: Sequence[Remedy] = ()
+
+
+class Remedies:
+    def __init__(
+        self,
+        settings: SettingsFile,
+        library: Library,
+        selection: Selection,
+        residents: Residents,
+        forecaster: Forecaster,
+        telemetry: Telemetry,
+    ) -> None:
+        self._settings = settings
+        self._library = library
+        self._selection = selection
+        self._residents = residents
+        self._forecaster = forecaster
+        self._telemetry = telemetry
+
+    def _sharing(self, names: Iterable[str]) -> Sharing:
+        """Sizes those of the named models that are still there, for the machine as it is now."""
+        machine, demands = self._forecaster.machine(), {}
+        for name in set(names):
+            model = self._library.named(name)
+            if model and not model.problem:
+                tuning = self._selection.tuning_of(model)
+                inputs = self._forecaster.inputs(
+                    model, tuning, machine=machine, ask=False, detailed=False
+                )
+                demands[name] = demand_of(inputs, tuning)
+        return Sharing(demands, capacity_of(machine), self._settings.now.max_loaded_models)
+
+    def _replay(self, records: Sequence[RequestRecord], changes: Sequence[Transition]) -> Replay:
+        real = [record for record in records if record.client != BENCHMARK]
+        sharing = self._sharing({record.model for record in real} | self._kept())
+        return Replay(real, changes, sharing, time.time())
+
+    def _kept(self) -> set[str]:
+        return {target.model.name for target in self._residents.snapshot.kept}
+
+    def alternatives(self, since: float) -> list[Alternative]:
+        """Each other idle time, shortest first. It is one for all models, so all requests count."""
+        replay, kept = self._replay(*self._telemetry.events(since)), self._kept()
+        now = replay.play(present := self._settings.now.idle_seconds, kept)
+        found = []
+        for text, seconds in _PRESETS.items():
+            give_way()
+            if seconds != present:
+                found.append(alternative(text, replay.play(seconds, kept), now))
+        return found
+
+    def explain(self, record: RequestRecord) -> Explanation:
+        """A remedy is offered only if the request would not have had that wait with it."""
+        model, sentences = self._library.named(record.model), []
+        remedies: list[Remedy] = []
+        for cause in record.causes:
+            sentences.append(cause.sentence)
+            if cause.code == "reloaded":
+                more = self._about_the_load(record, model)
+            elif cause.code == "paged-out" and model:
+                more = Explanation("", [] if record.own_timer else self._keep(model))
+            elif cause.code == "spilled" and model:
+                more = Explanation(cause.fix, self._smaller(model, record))
+            else:
+                more = Explanation(cause.fix)
+            sentences.append(more.text)
+            remedies += more.remedies
+        once = {remedy.label: remedy for remedy in remedies}
+        return Explanation(" ".join(filter(None, sentences)), list(once.values()))
+
+    def _keep(self, model: Model) -> list[Remedy]:
+        if model.name in self._kept() or model.problem:
+            return []
+        return [Remedy("Keep it warm", partial(self._residents.keep, model))]
+
+    def _smaller(self, model: Model, record: RequestRecord) -> list[Remedy]:
+        """The forecast's cures for a spill, if the request would still have fitted the context."""
+        estimate = self._forecaster.estimate(model, self._selection.tuning_of(model))
+        needed = (record.prompt_tokens or 0) + (record.output_tokens or 0)
+        return [
+            Remedy(fix.label, partial(self._selection.tune, model, fix.tuning))
+            for warning in estimate.warnings
+            for fix in warning.fixes
+            if warning.code == "vram-spill" and fix.tuning.context_for(model.facts) >= needed
+        ]
+
+    def _about_the_load(self, record: RequestRecord, model: Model | None) -> Explanation:
+        if record.client == BENCHMARK:
+            return Explanation("The benchmark asks for that, to measure it.")
+        records, changes = self._telemetry.events(record.at - _LOOK_BACK_SECONDS, record.at)
+        own = [c for c in changes if c.model == record.model and c.kind == "unload"]
+        left = own[-1] if own and own[-1].at >= (record.run or 0) else None
+        is_news = left and left.reason not in (record.load_reason or "")
+        why = f"It had been unloaded because {left.reason}." if left and is_news else ""
+        if left and left.by_another_model:
+            return self._about_the_swap(
+                why, record.model, [r.model for r in records if r != record]
+            )
+        replay, kept = self._replay(records, changes), self._kept()
+        present, remedies = self._settings.now.idle_seconds, []
+        if record.at in replay.play(present, kept).loads:
+            if model and record.at not in replay.play(present, kept | {record.model}).loads:
+                remedies += self._keep(model)
+            longer = (item for item in _PRESETS.items() if present < item[1] < math.inf)
+            helping = (text for text, s in longer if record.at not in replay.play(s, kept).loads)
+            if idle := next(helping, None):
+                take = partial(self._settings.update, idle=idle)
+                remedies.append(Remedy(f"Unload after {idle}", take))
+        return Explanation(why, remedies)
+
+    def _about_the_swap(self, why: str, model: str, before: Sequence[str]) -> Explanation:
+        between = set(takewhile(lambda name: name != model, reversed(before)))
+        crowd = frozenset((model, *between, *self._kept()))
+        sharing = self._sharing(crowd)
+        if len(crowd) > MOST_LOADED_MODELS or not sharing.has_memory_for(crowd):
+            return Explanation(f"{why} They do not fit side by side; a smaller file might.".strip())
+        if len(crowd) <= sharing.limit:
+            return Explanation(why)
+        take = partial(self._settings.update, max_loaded_models=len(crowd))
+        return Explanation(why, [Remedy(f"Allow {len(crowd)} models at once", take)])

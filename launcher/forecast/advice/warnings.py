@@ -1,0 +1,210 @@
+"""Warnings about a fit, each with the changes that are known to cure it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from launcher.common.errors import PreheatError
+from launcher.common.units import size_text
+from launcher.forecast.estimate import Advice, Fix
+from launcher.forecast.machine.machine import Machine
+from launcher.forecast.memory.fit import Fit, largest_context, verdict_of
+from launcher.forecast.memory.footprint import Footprint
+from launcher.forecast.memory.placement import Placer, excess
+from launcher.forecast.time.speed import SpeedRange
+from launcher.models.model import Facts
+from launcher.models.tuning import Tuning
+
+SYSMEM_FALLBACK = (
+    "To get an error instead on an NVIDIA card, set “CUDA - Sysmem Fallback Policy” to "
+    "“Prefer No Sysmem Fallback” in the NVIDIA Control Panel."
+)
+
+
+def about_failure(error: PreheatError, tuning: Tuning) -> Advice:
+    """For a model that the engine could not size."""
+    fix = Fix("Use an f16 cache", replace(tuning, kv_type="f16"))
+    return Advice(error.code, error.message, (fix,) if error.code == "kv-type" else ())
+
+
+@dataclass(frozen=True)
+class Adviser:
+    facts: Facts
+    size: int
+    tuning: Tuning
+    machine: Machine
+    fit: Fit
+    footprint: Footprint
+    q8_footprint: Footprint | None  # None if the model cannot take that cache, or has it already
+    speed: SpeedRange | None
+    full_speed: SpeedRange | None  # if all of it were on the GPU
+    one_slot_footprint: Footprint | None = None  # smaller for a sliding window or a recurrent state
+    streams_experts: bool = False
+
+    def warnings(self) -> Iterator[Advice]:
+        yield from self._room()
+        context, trained = self.fit.buffers.context, self.facts.trained_context
+        if trained and context >= trained + 256:
+            yield Advice(
+                "beyond-training",
+                f"The model was trained for {trained:,} tokens, "
+                "and its answers fall apart beyond that.",
+                (Fix(f"Use {trained:,} tokens", replace(self.tuning, context=max(256, trained))),),
+            )
+        for card in self.fit.cards:
+            if card.link and card.link_measured and card.link.narrow:
+                yield Advice(
+                    "narrow-link",
+                    f"The {card.label} is on a narrow link ({card.link}). Loading is slower, "
+                    "and so are prompts when part of the model is in RAM. A wider slot would help.",
+                )
+        if self.machine.unused_gpus:
+            yield Advice(
+                "gpu-unused",
+                f"This engine cannot use the {self.machine.unused_gpus[0]}, "
+                "so the model runs on the "
+                "CPU. Install a GPU engine on the Machine tab, or with “preheat engine install”.",
+            )
+
+    def _room(self) -> Iterator[Advice]:
+        verdict, free_ram = self.fit.verdict, size_text(self.machine.ram.available_bytes)
+        overflows = verdict in ("spills", "streams", "too-large")
+        over = excess(self.fit.buffers, self.fit.cards)
+        fixes = tuple(self._fixes()) if overflows or over else ()
+        if verdict == "too-large":
+            yield Advice(
+                "exceeds-ram",
+                f"The context alone needs {size_text(self.fit.buffers.whole.kv)}, "
+                f"and {free_ram} of RAM "
+                "is free. The load will probably fail. Lower the context.",
+                fixes,
+            )
+        elif verdict == "streams" and self.streams_experts:
+            yield Advice(
+                "exceeds-ram",
+                f"The model needs {size_text(self.fit.buffers.ram.total)} of RAM and {free_ram} "
+                "is free, so its less used experts stay on disk. Long prompts and some tokens "
+                "wait for the drive. A smaller quantization would help.",
+                fixes,
+            )
+        elif verdict == "streams":
+            yield Advice(
+                "exceeds-ram",
+                f"The model needs {size_text(self.fit.buffers.ram.total)} of RAM and {free_ram} "
+                "is free, "
+                "so it reads from disk as it answers. The first prompts will stall, and every load "
+                "is a cold one. A smaller quantization would help.",
+                fixes,
+            )
+        elif self.size > self.machine.ram.available_bytes:
+            yield Advice(
+                "exceeds-ram",
+                f"The file ({size_text(self.size)}) is larger than the free RAM ({free_ram}), "
+                "so it cannot stay cached and every load is a cold one.",
+            )
+        if self.fit.cards and (overflows or over):
+            yield Advice(
+                "vram-spill",
+                self._spill(sum(over.values())),
+                fixes if verdict == "spills" or over else (),
+            )
+        if self.machine.system == "windows" and any(
+            not (c.unified or c.remote) for c in self.fit.cards
+        ):
+            if overflows or over:
+                yield Advice(
+                    "wddm-paging",
+                    "On Windows a load that is too large for the card succeeds, "
+                    "then silently pages to "
+                    f"system RAM and runs many times slower. {SYSMEM_FALLBACK}",
+                )
+            elif verdict == "tight":
+                yield Advice(
+                    "wddm-paging",
+                    "The card will be nearly full. If a game or a browser needs room, Windows will "
+                    "silently page the model out. Preheat tells you when that happens.",
+                    tuple(self._fixes()),
+                )
+
+    def _spill(self, over: int) -> str:
+        if over:
+            return (
+                f"These settings put {size_text(over)} more on the GPU than it has room for. "
+                f"{self._overflow()}"
+            ).strip()
+        placement, layers = self.fit.placement, len(self.facts.weights.dense)
+        everything = Placer(self.footprint, self.fit.buffers.context, self.fit.cards).choose(
+            Tuning(gpu_layers=layers + 1)
+        )
+        needed = self.footprint.buffers(self.fit.buffers.context, everything).offloaded.total
+        room = sum(card.budget or 0 for card in self.fit.cards)
+        in_ram = f"{min(layers, layers + 1 - placement.gpu_layers)} of {layers} layers"
+        if placement.expert_layers_in_ram and placement.gpu_layers > layers:
+            in_ram = f"the experts of {placement.expert_layers_in_ram} of {layers} layers"
+        cost = (
+            f": about {self.speed} instead of {self.full_speed}"
+            if self.speed and self.full_speed
+            else ""
+        )
+        return (
+            f"It needs {size_text(needed)} of GPU memory and {size_text(room)} is available, "
+            f"so {in_ram} "
+            f"run from RAM{cost}. {self._overflow()}"
+        ).strip()
+
+    def _overflow(self) -> str:
+        """What the system does with more than fits. Windows has a warning of its own."""
+        vendors = {card.vendor for card in self.fit.cards}
+        if self.machine.system == "windows":
+            return ""
+        if "AMD" in vendors:
+            return "On Linux an AMD card silently spills any excess into system RAM (GTT)."
+        return (
+            "On Linux a CUDA load that is too large for the card fails."
+            if vendors <= {"NVIDIA", None}
+            else ""
+        )
+
+    def _fixes(self) -> Iterator[Fix]:
+        context, cards = self.fit.buffers.context, self.fit.cards
+        automatic = replace(self.tuning, gpu_layers=None)
+        roomy = largest_context(self.footprint, self.machine, cards, ("fits",))
+        if roomy and roomy < context:
+            yield Fix(f"Use a context of {roomy:,}", replace(automatic, context=roomy))
+        leaner = (
+            (self.q8_footprint, Fix("Use a q8_0 cache", replace(automatic, kv_type="q8_0"))),
+            (self.one_slot_footprint, Fix("One request at a time", replace(automatic, slots=1))),
+        )
+        for footprint, fix in leaner:
+            if footprint and verdict_of(footprint, context, self.machine, cards) in (
+                "fits",
+                "tight",
+            ):
+                yield fix
+        if not cards or self.fit.verdict in ("streams", "too-large"):
+            return
+        layers = len(self.facts.weights.dense)
+        if (
+            any(self.facts.weights.experts)
+            and not self.fit.placement.expert_layers_in_ram
+            and Placer(self.footprint, context, cards).all_fit(layers)
+            and sum(self.facts.weights.experts) < self.machine.ram.available_bytes
+        ):
+            yield Fix("Keep the experts in RAM", replace(automatic, experts="ram"))
+        if self.tuning.gpu_layers is not None:
+            yield Fix("Let Preheat place the layers", automatic)
+
+
+def next_smaller(tuning: Tuning, fit: Fit) -> Fix | None:
+    """What to try after a load that ran out of memory."""
+    layers, context = fit.placement.gpu_layers, fit.buffers.context
+    over = excess(fit.buffers, fit.cards)
+    if over and tuning.gpu_layers is not None:
+        return Fix("Let Preheat place the layers", replace(tuning, gpu_layers=None))
+    if context > 4096 or (not layers and context > 512):
+        return Fix(f"Try a context of {context // 2:,}", replace(tuning, context=context // 2))
+    if layers:
+        fewer = layers * 3 // 4
+        return Fix(f"Try {fewer} layers on the GPU", replace(tuning, gpu_layers=fewer))
+    return None

@@ -1,0 +1,170 @@
+"""An estimate in words, the same in the window and on the command line."""
+
+from collections.abc import Sequence
+
+from launcher.common.units import about_text, counted, size_text
+from launcher.forecast.estimate import Estimate
+from launcher.forecast.machine.rates import Bounds
+from launcher.forecast.memory.room import Neighbours
+from launcher.forecast.time.load import LoadForecast
+from launcher.hardware.types import DRIVE_CLASSES, Link
+
+_FASTER_DRIVE, _FASTER_LINK = DRIVE_CLASSES["nvme3"], Link(4, 16)
+_WORTH_SECONDS, _WORTH_SHARE = 0.5, 0.15  # of a load, for an upgrade to be worth a word
+
+
+def _range(bounds: Bounds) -> str:
+    low, high = (about_text(max(0.1, end)) for end in bounds)
+    return low if low == high else f"{low} to {high}"
+
+
+def load_headline(load: LoadForecast) -> str:
+    cold, cached, now = (
+        about_text(max(0.1, seconds))
+        for seconds in (load.cold_seconds, load.cached_seconds, sum(load.phases_now.values()))
+    )
+    if load.always_cold:
+        return f"Ready in about {cold}, every time"
+    if cold == cached:
+        return f"Ready in about {cold}"
+    if now == cached:
+        return f"Ready in about {cached} ({cold} after a restart)"
+    return f"Ready in about {now} ({cached} once cached)"
+
+
+def load_detail(load: LoadForecast) -> str:
+    cached = (
+        "" if load.cached_share is None else f" {load.cached_share:.0%} of the file is in RAM now."
+    )
+    if load.always_cold:
+        return (
+            f"Likely {_range(load.cold_range)}. The file is larger than the free RAM, "
+            "so every load is cold."
+        )
+    return f"Likely {_range(load.cold_range)} cold, {_range(load.cached_range)} cached.{cached}"
+
+
+def first_use_sentence(load: LoadForecast) -> str:
+    if not load.first_use or load.first_use.seconds < _WORTH_SECONDS:
+        return ""
+    return (
+        f"Its very first load on this card takes up to {about_text(load.first_use.seconds)} more "
+        f"({'measured' if load.first_use.measured else 'assumed'}), while the driver compiles."
+    )
+
+
+def upgrade_sentence(name: str, estimate: Estimate) -> str:
+    load, size = estimate.load, estimate.model.size_bytes or 0
+    if estimate.model.problem:
+        return ""
+
+    def gain(total: float, phase: str, then: float) -> str | None:
+        saved = load.phases[phase] - then
+        if saved < max(_WORTH_SECONDS, total * _WORTH_SHARE):
+            return None
+        return f"{about_text(total - saved)} instead of {about_text(total)}"
+
+    sentences = []
+    if better := gain(load.cold_seconds, "disk", size / _FASTER_DRIVE.rate):
+        sentences.append(f"From an {_FASTER_DRIVE.label} drive, {name} would load in {better}.")
+    uploaded = estimate.fit.buffers.offloaded.weights
+    narrower = any(card.link and card.link.rate < _FASTER_LINK.rate for card in estimate.fit.cards)
+    if narrower and (better := gain(load.cached_seconds, "pcie", uploaded / _FASTER_LINK.rate)):
+        sentences.append(f"Over {_FASTER_LINK}, a cached load would take {better}.")
+    parts = "drive or link" if uploaded else "drive"
+    return " ".join(sentences) or f"A faster {parts} would make little difference to {name}."
+
+
+def speed_lines(estimate: Estimate, prompt: int | None) -> list[str]:
+    pace, context = estimate.pace, estimate.fit.buffers.context
+    if pace is None:
+        return []
+    reading = pace.prompt(prompt or context)
+    lines = [
+        f"Replies: {pace.generation(0)} at first, {estimate.speed} with the context full",
+        f"Prompts: {reading} ({'measured' if reading.measured else 'assumed'})",
+    ]
+    if first := prompt and estimate.first_token(prompt):
+        lines.append(
+            f"First token after {counted(first.prompt_tokens, 'token')} of prompt: about "
+            f"{about_text(first.warm_seconds)} warm, {about_text(first.cold_seconds)} cold"
+        )
+    return lines
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def unload_sentence(neighbours: Neighbours) -> str:
+    """Empty if a load would leave every other model as it is."""
+    if not neighbours.leaving:
+        return ""
+    why = f" (Settings allows {neighbours.limit} at once)" if neighbours.limit else ""
+    words = f"Loading it unloads {listed(neighbours.leaving)}{why}."
+    if back := neighbours.returning:
+        who = "It" if len(back) == 1 == len(neighbours.leaving) else listed(back)
+        verbs = "is kept warm, and returns" if len(back) == 1 else "are kept warm, and return"
+        words += f" {who} {verbs} as soon as this one is idle."
+    return words
+
+
+def fit_headline(estimate: Estimate) -> str:
+    fit = estimate.fit
+    used = len(fit.placement.devices)
+    where = "in RAM" if not fit.cards else f"across {used} GPUs" if used > 1 else "on the GPU"
+    if fit.cards and estimate.tuning.gpu_layers is not None:
+        where = f"as you set it, with {counted(fit.placement.gpu_layers, 'layer')} {where}"
+    words = {
+        "fits": f"Fits {where}",
+        "tight": f"Only just fits {where}",
+        "spills": "Spills from the GPU into RAM",
+        "streams": "Streams from disk as it answers",
+        "too-large": "Too large for this machine",
+        "unknown": "Whether it fits is unknown",
+    }[fit.verdict]
+    if leaving := estimate.neighbours.leaving:
+        words += f", in place of {listed(leaving)}"
+    elif staying := estimate.neighbours.staying:
+        words += f", beside {listed(staying) if len(staying) < 3 else f'{len(staying)} others'}"
+    if estimate.speed:
+        words += (
+            f" · about {estimate.speed} "
+            f"({'as measured here' if estimate.speed.measured else 'assumed'})"
+        )
+    return words
+
+
+def largest_context_text(estimate: Estimate) -> str:
+    if estimate.fit.max_context:
+        return f"fits up to {estimate.fit.max_context:,}"
+    return "" if estimate.fit.verdict == "unknown" else "fits at no context"
+
+
+def memory_basis(estimate: Estimate) -> str:
+    if estimate.rough:
+        return "Rough: the engine has not sized this model."
+    if estimate.fit.exact:
+        return "Exact: sized by the engine, without loading."
+    return "Interpolated from the engine's own figures."
+
+
+def memory_lines(estimate: Estimate) -> list[str]:
+    buffers = estimate.fit.buffers
+    rooms = [
+        (card.label, buffers.devices.get(card.name), card.budget) for card in estimate.fit.cards
+    ]
+    rooms.append(("RAM", buffers.ram, estimate.machine.ram.available_bytes))
+    return [
+        f"{label}: {size_text(use.total)} of {size_text(room)} available "
+        f"(weights {size_text(use.weights)}, context {size_text(use.kv)}, "
+        f"compute {size_text(use.compute)})"
+        for label, use, room in rooms
+        if use
+    ]
+
+
+def aside_sentence(program: str | None) -> str:
+    if program is None:
+        return "The card is free again, so Preheat is back."
+    return f"Preheat has stepped aside for {program}, and comes back when the card is free."

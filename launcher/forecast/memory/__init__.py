@@ -1,0 +1,1 @@
+"""Where a model's memory goes, and whether it fits, alone or beside others."""

@@ -1,0 +1,75 @@
+"""A loaded model's memory at another context, with its weights where they are."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from launcher.forecast.machine.machine import Machine
+from launcher.forecast.memory.footprint import Footprint
+from launcher.forecast.memory.room import Room, capacity_of, claim_of, with_runtime
+from launcher.models.layout import Buffers, Placement, Usage
+
+_ASSUMED_LAYERS_STAGED = 2
+
+
+@dataclass(frozen=True)
+class GrowingContext:
+    footprint: Footprint
+    placement: Placement
+    buffers: Buffers  # as they really are now
+    machine: Machine
+    kv_in_ram: bool
+    may_spill: bool
+    spilled: tuple[Buffers, ...] = ()  # dry runs of this placement with the KV cache in RAM
+    runtime_bytes: int = 0
+
+    @property
+    def capacity(self) -> Room:
+        return capacity_of(self.machine)
+
+    @property
+    def context(self) -> int:
+        return self.buffers.context
+
+    @property
+    def places(self) -> tuple[bool, ...]:
+        if self.kv_in_ram:
+            return (True,)
+        return (False, True) if self.may_spill and self.buffers.devices else (False,)
+
+    def _planned(self, context: int, kv_in_ram: bool) -> Buffers:
+        buffers = self.footprint.buffers(context, self.placement)
+        if not kv_in_ram:
+            return buffers
+        devices = {
+            name: Usage(use.weights, 0, self._scratch(name, context))
+            for name, use in buffers.devices.items()
+        }
+        return replace(buffers, ram=buffers.ram + Usage(kv=buffers.offloaded.kv), devices=devices)
+
+    def _scratch(self, card: str, context: int) -> int:
+        """The card still attends, to one layer's cache at a time, which is copied to it."""
+        footprint = self.footprint
+        if self.spilled:
+            sampled = Footprint(footprint.weights, self.spilled)
+            return sampled.at(context, lambda sample: sample.devices.get(card, Usage()).compute)
+        return footprint.compute(context) + _ASSUMED_LAYERS_STAGED * footprint.layers(context)[0].kv
+
+    def claim_at(self, context: int, kv_in_ram: bool) -> Room:
+        """The real buffers, and what the plan says that growing adds to each."""
+        before, after = (
+            self._planned(self.context, self.kv_in_ram),
+            self._planned(context, kv_in_ram),
+        )
+
+        def grown(real: Usage, old: Usage, new: Usage) -> Usage:
+            kv = max(0, real.kv + new.kv - old.kv)
+            return Usage(real.weights, kv, max(0, real.compute + new.compute - old.compute))
+
+        devices = {
+            name: grown(real, before.devices.get(name, Usage()), after.devices.get(name, Usage()))
+            for name, real in self.buffers.devices.items()
+        }
+        ram = grown(self.buffers.ram, before.ram, after.ram)
+        buffers = replace(self.buffers, ram=ram, devices=devices)
+        return with_runtime(claim_of(buffers, self.machine, clipped=False), self.runtime_bytes)

@@ -1,0 +1,165 @@
+"""Learns this machine's cost for each step of a load from the loads that it has seen.
+
+A step's time is a sum of terms, each an amount of work at some price. Prices start as assumptions
+and move to the middle of what the loads say, so one disturbed load does not spoil them.
+Where other cores fetch memory for a load, page faults have a price of their own, and the steps
+are priced without them.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from msgspec.structs import replace
+
+from launcher.common.phases import LoadTimes
+from launcher.forecast.time.samples import (
+    LEAST_TELLING_BYTES,
+    LoadSample,
+    ReadSample,
+    Setting,
+    Trial,
+    Workload,
+)
+
+# Step → term → assumed seconds per unit.
+_ASSUMED = {
+    "runtime": {"loads": 0.003, "fresh_process": 0.5, "gpus": 0.4},
+    "vocabulary": {"loads": 0.008, "vocabulary_entries": 0.7e-6},
+    "weights": {
+        "layers": 0.2e-3,
+        "mapped": 1 / 25e9,
+        "copied": 1 / 1.5e9,
+        "copied_k_quants": 1 / 1e9,
+    },
+    "pcie": {"link_seconds": 1.0},
+    "context": {"layers": 0.6e-3, "cache_in_ram": 1 / 3e9, "gpus": 0.02},
+    "warmup": {"loads": 0.01, "layers": 0.1e-3, "read_per_token": 1 / 15e9, "gpus": 0.1},
+}
+_ROUNDS = 12
+_RECENT = 5
+_ENOUGH_LOADS = 3
+_LEAST_WEIGHT = 0.05  # a term that was never a real part of its step keeps its price
+_CLEAR_GAIN = 0.8  # mapping is timed on one short step, so a smaller gain may be noise
+
+
+def _typical(pairs: Sequence[tuple[float, float]]) -> float:
+    """Of values and weights: the geometric mean of the middle third, which ignores outliers."""
+    third = sum(weight for _, weight in pairs) / 3
+    below = logarithm = 0.0
+    for value, weight in sorted(pairs):
+        inside = min(below + weight, 2 * third) - max(below, third)
+        logarithm += math.log(value) * max(0.0, inside) / third
+        below += weight
+    return math.exp(logarithm)
+
+
+def _cost(prices: dict[str, float], workload: Workload) -> float:
+    return sum(price * float(getattr(workload, term)) for term, price in prices.items())
+
+
+def _learn(assumed: dict[str, float], seen: list[tuple[LoadSample, float]]) -> dict[str, float]:
+    prices = dict(assumed)
+    seen = [(s, seconds) for s, seconds in seen if seconds > 0 and _cost(prices, s.workload) > 0]
+    for _ in range(_ROUNDS):
+        factors = {}
+        costs = [(_cost(prices, sample.workload), sample, seconds) for sample, seconds in seen]
+        for term, price in prices.items():
+            votes = [
+                (seconds / cost, s.weight * (price * getattr(s.workload, term) / cost) ** 2)
+                for cost, s, seconds in costs
+            ]
+            if sum(weight for _, weight in votes) > _LEAST_WEIGHT:
+                factors[term] = _typical(votes)
+        prices = {term: price * factors.get(term, 1.0) ** 0.6 for term, price in prices.items()}
+    if len(seen) >= _ENOUGH_LOADS:
+        return prices
+    # With so few, a load that was disturbed cannot be outvoted.
+    return {term: min(max(prices[term], price / 2), price * 2) for term, price in assumed.items()}
+
+
+class Calibration:
+    def __init__(
+        self,
+        loads: Sequence[LoadSample] = (),
+        reads: Sequence[ReadSample] = (),
+        trials: Sequence[Trial] = (),
+    ) -> None:
+        """All are oldest first."""
+        self._trials = tuple(trials)
+        self._first_uses = [sample for sample in loads if sample.first_use]
+        self.loads = loads = tuple(
+            replace(s, times=replace(s.times, warmup=0.0)) if s.first_use else s for s in loads
+        )
+        faults = [(s.fault_price, s.weight) for s in loads if s.fault_price]
+        self._fault_price = _typical(faults) if faults else 0.0
+        net = [(sample, sample.without_faults(self._fault_price)) for sample in loads]
+        self._prices = {
+            step: _learn(assumed, [(sample, getattr(times, step)) for sample, times in net])
+            for step, assumed in _ASSUMED.items()
+        }
+        self._reads: dict[str, list[ReadSample]] = {}
+        for read in reads:
+            if read.size >= LEAST_TELLING_BYTES and read.seconds > 0:
+                self._reads.setdefault(read.drive, []).append(read)
+        self.spread = self._spread()
+
+    def read_rates(self, drive: str) -> list[float]:
+        return [read.size / read.seconds for read in self._reads.get(drive, [])[-_RECENT:]]
+
+    def read_rate(self, drive: str) -> float:
+        """A long read counts for more: a short one may come from the drive's own cache."""
+        return _typical([(r.size / r.seconds, r.size) for r in self._reads[drive][-_RECENT:]])
+
+    def favours(self, setting: Setting, *, on_gpu: bool) -> bool:
+        """Whether to leave a setting on. It is on until trials show that off is faster."""
+        ratios = [
+            t.off_seconds / t.on_seconds
+            for t in self._trials
+            if (t.setting, t.on_gpu) == (setting, on_gpu)
+        ]
+        return not ratios or median(ratios[-_RECENT:]) > (_CLEAR_GAIN if setting == "mmap" else 1)
+
+    def first_use_seconds(self) -> float | None:
+        """What compiling added to the loads in which the driver did so."""
+        extras = [
+            max(0.0, sample.times.warmup - self.predict(sample.workload, sample.key).warmup)
+            for sample in self._first_uses
+        ]
+        return max(extras[-_RECENT:], default=None)  # a later one finds much of it compiled
+
+    def loads_of(self, key: str) -> list[LoadSample]:
+        return [sample for sample in self.loads if sample.key == key][-_RECENT:]
+
+    def fault_seconds(
+        self, workload: Workload, read_bytes: int = 0, read_rate: float = math.inf
+    ) -> float:
+        """What fresh memory adds to a load, beyond what the helpers get done beside it.
+
+        A read fills fresh memory too, but cannot spend longer on that than it takes.
+        """
+        busy = sum(_cost(self._prices[s], workload) for s in ("vocabulary", "weights", "context"))
+        faults = workload.buffers * self._fault_price
+        faults += read_bytes * min(self._fault_price, 1 / read_rate)
+        return max(0.0, (faults - workload.helpers * busy) / (workload.helpers + 1))
+
+    def predict(self, workload: Workload, key: str = "") -> LoadTimes:
+        """Everything but the disk. Earlier loads of the same model count for more than prices."""
+        steps = {step: _cost(prices, workload) for step, prices in self._prices.items()}
+        slowed = "weights" if workload.buffers > workload.cache_in_ram else "context"
+        steps[slowed] += self.fault_seconds(workload)
+        own = self.loads_of(key)
+        for step in steps.keys() - {"runtime"}:
+            if seen := [(spent, s.weight) for s in own if (spent := getattr(s.times, step)) > 0]:
+                steps[step] = _typical(seen)
+        return LoadTimes(**steps)
+
+    def _spread(self) -> tuple[float, float]:
+        """Factors that bracket a real load around its prediction."""
+        if len(self.loads) < _ENOUGH_LOADS:
+            return (0.6, 1.8)
+        ratios = sorted(
+            (s.times.total - s.times.disk) / self.predict(s.workload).total for s in self.loads
+        )
+        tenth = len(ratios) // 10
+        return (min(0.85, ratios[tenth]), max(1.2, ratios[-1 - tenth]))

@@ -1,0 +1,194 @@
+"""How long a load takes, by phase."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from launcher.common.units import counted, rate_text
+from launcher.forecast.machine.machine import Card
+from launcher.forecast.machine.rates import Bounds
+from launcher.forecast.time.calibration import Calibration
+from launcher.forecast.time.samples import Workload
+from launcher.forecast.time.speed import traffic_of
+from launcher.hardware.types import DRIVE_CLASSES, Drive, Link
+from launcher.models.layout import Buffers, EngineOptions, Usage
+from launcher.models.model import Facts
+
+ASSUMED_LINK = Link(3, 16)
+_ASSUMED_NETWORK_RATE = DRIVE_CLASSES["network"].rate
+_ASSUMED_FIRST_USE = {"Vulkan": 8.0, "CUDA": 1.0}  # seconds, by the start of a device's name
+_ASSUMED_CUDA_COMPILE_SECONDS = 120.0  # the CUDA builds have no machine code for RTX 50 cards
+
+
+class FirstUse(Struct, frozen=True):
+    """What the very first load on a card takes beyond the others, while its driver compiles."""
+
+    seconds: float
+    measured: bool
+
+
+class DiskSpeed(Struct, frozen=True):
+    rate: float
+    bounds: Bounds
+    measured: bool
+    basis: str
+
+
+class LoadForecast(Struct, frozen=True):
+    phases: dict[str, float]  # of a cold load
+    always_cold: bool  # the file is larger than the RAM that could cache it
+    cached_share: float | None  # of the file, now
+    disk_now: float | None
+    cold_range: Bounds
+    cached_range: Bounds
+    basis: dict[str, str]  # by phase: what the figure rests on
+    first_use: FirstUse | None = None  # not among the phases; None once it is behind
+
+    @property
+    def cold_seconds(self) -> float:
+        return sum(self.phases.values())
+
+    @property
+    def cached_phases(self) -> dict[str, float]:
+        return self.phases if self.always_cold else {**self.phases, "disk": 0.0}
+
+    @property
+    def cached_seconds(self) -> float:
+        return sum(self.cached_phases.values())
+
+    @property
+    def phases_now(self) -> dict[str, float]:
+        """Cold, if it is not known how much is cached."""
+        return self.phases if self.disk_now is None else {**self.phases, "disk": self.disk_now}
+
+
+def disk_speed(drive: Drive, calibration: Calibration, stated: str | None = None) -> DiskSpeed:
+    """A class that the user states wins over measurements, and those over the detected class."""
+    rates = [] if stated else calibration.read_rates(drive.mount)
+    if rates:
+        rate = calibration.read_rate(drive.mount)
+        basis = f"measured: {rate_text(rate)} over {counted(len(rates), 'read')}"
+        return DiskSpeed(rate, (min(*rates, rate * 0.85), max(*rates, rate * 1.15)), True, basis)
+    label, rate = DRIVE_CLASSES[stated or drive.kind]
+    return DiskSpeed(rate, (rate / 2, rate), False, f"assumed: {rate_text(rate)} ({label})")
+
+
+def link_rate(card: Card) -> float:
+    """The nominal one."""
+    return _ASSUMED_NETWORK_RATE if card.remote else (card.link or ASSUMED_LINK).rate
+
+
+def first_use_of(cards: Sequence[Card], calibration: Calibration) -> FirstUse | None:
+    if (seen := calibration.first_use_seconds()) is not None:
+        return FirstUse(seen, measured=True)
+    assumed = [
+        _ASSUMED_CUDA_COMPILE_SECONDS
+        if kind == "CUDA" and card.spec and card.spec.family == "blackwell"
+        else seconds
+        for card in cards
+        for kind, seconds in _ASSUMED_FIRST_USE.items()
+        if card.name.startswith(kind)
+    ]
+    return FirstUse(max(assumed), measured=False) if assumed else None
+
+
+def workload_of(
+    facts: Facts, options: EngineOptions, buffers: Buffers, cards: Sequence[Card], *, standby: bool
+) -> Workload:
+    projector = options.projector
+    if projector and not projector.at_once:
+        buffers = buffers.with_projector(Usage(-projector.usage.weights), options.placement)
+    used = [card for card in cards if card.name in buffers.devices]
+    linked = [card for card in used if not card.unified]
+    uploaded = sum(buffers.devices[card.name].weights for card in linked)
+    copied = buffers.repacked_bytes if options.mmap else buffers.ram.weights
+    copied += buffers.offloaded.weights - uploaded
+    if projector and projector.at_once and options.mmap and not used:  # it is never mapped
+        copied += projector.usage.weights
+    k_quants = facts.k_quants and buffers.repacked_bytes > 0
+    return Workload(
+        fresh_process=0 if standby else 1,
+        gpus=len(used),
+        helpers=options.helpers,
+        layers=len(facts.weights.dense),
+        vocabulary_entries=facts.vocabulary_entries,
+        mapped=facts.weights.total if options.mmap else 0,
+        copied=0 if k_quants else copied,
+        copied_k_quants=copied if k_quants else 0,
+        link_seconds=uploaded / min(map(link_rate, linked)) if linked else 0.0,
+        cache_in_ram=buffers.ram.kv,
+        read_per_token=traffic_of(facts, options.placement).ram,
+    )
+
+
+def link_basis(cards: Sequence[Card]) -> str:
+    linked = [card for card in cards if not card.unified]
+    if not linked:
+        return "nothing to copy: the model stays in RAM"
+    card = min(linked, key=link_rate)
+    link = "network" if card.remote else card.link or f"link unknown, taken as {ASSUMED_LINK}"
+    return f"assumed: {rate_text(link_rate(card))} ({link})"
+
+
+def forecast_load(
+    size: int,
+    workload: Workload,
+    disk: DiskSpeed,
+    calibration: Calibration,
+    *,
+    link: str,
+    key: str = "",
+    cached_bytes: int | None = None,
+    free_ram: int | None = None,
+    warm_up: bool = True,
+    copy_seconds: float | None = None,
+) -> LoadForecast:
+    """`copy_seconds` stands in for what the history says about the link."""
+    times = calibration.predict(workload, key)
+    if copy_seconds is not None:
+        times = replace(times, pcie=copy_seconds)
+    if not warm_up:
+        times = replace(times, warmup=0.0)
+    always_cold = free_ram is not None and size > free_ram
+    # The file is read while the engine starts. A rated speed is too hopeful to earn that credit.
+    overlaps = disk.measured and not always_cold
+    faults = calibration.fault_seconds(workload)
+
+    def waited(count: int, rate: float = disk.rate) -> float:
+        if not overlaps:
+            return count / rate
+        hidden = times.runtime + times.vocabulary + (faults if workload.helpers else 0.0)
+        crowded = calibration.fault_seconds(workload, count, rate) - faults
+        return max(count / rate - hidden, crowded)  # a fast read is bound by the cores instead
+
+    low, high = (times.total * factor for factor in calibration.spread)
+    cold_range = (low + waited(size, disk.bounds[1]), high + waited(size, disk.bounds[0]))
+    own = len(calibration.loads_of(key))
+    basis = "assumed: no load has been timed on this machine"
+    if calibration.loads:
+        count = own or len(calibration.loads)
+        whose = "this model" if own else "another model" if count == 1 else "other models"
+        basis = f"measured: {counted(count, 'load')} of {whose}"
+        if workload.gpus and not any(load.workload.gpus for load in calibration.loads):
+            basis += "; the GPU's part is assumed"
+    timed_link = (
+        copy_seconds is None
+        and workload.link_seconds
+        and any(s.times.pcie for s in calibration.loads)
+    )
+    return LoadForecast(
+        phases=replace(times, disk=waited(size)).phases,
+        always_cold=always_cold,
+        cached_share=None if cached_bytes is None else cached_bytes / max(1, size),
+        disk_now=None if cached_bytes is None or always_cold else waited(size - cached_bytes),
+        cold_range=cold_range,
+        cached_range=cold_range if always_cold else (low, high),
+        basis={
+            "disk": disk.basis + (", read while the engine starts" if overlaps else ""),
+            "pcie": basis if timed_link else link,
+            "runtime": basis,
+            "prepare": basis,
+            "warmup": basis if warm_up else "turned off",
+        },
+    )

@@ -1,0 +1,182 @@
+"""Prompt and generation speed. A generated token reads every active weight and the KV cache once,
+so bandwidth sets its speed. A prompt's tokens share that read, so arithmetic sets theirs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_high
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from launcher.common.units import speed_text
+from launcher.forecast.machine.rates import FITTED, Constants, Rates, gpu_bandwidth
+from launcher.forecast.memory.footprint import Footprint
+from launcher.models.layout import BATCH_TOKENS, Placement
+from launcher.models.model import Facts
+
+_LEAST_TELLING_BYTES = {"ram": 50e6, "gpu": 1e9}  # below this, overheads hide the bandwidth
+_ENOUGH_REPLIES = 3  # so that one that met a busy machine is outvoted
+_USUAL_LAYERS = 32
+_LEAST_UPLOADED_BATCH = 32  # the engine computes a shorter one where the weights are
+_DEPTHS = 8  # at which a prompt's attention is summed
+
+
+class Traffic(Struct, frozen=True):
+    """The work of one token, early in a conversation."""
+
+    ram: int = 0  # bytes of weights that it reads
+    gpu: int = 0
+    gpu_layers: int = _USUAL_LAYERS  # one with experts counts twice
+    operations: tuple[float, float] = (0.0, 0.0)  # in dense layers, and in experts
+
+
+class SpeedRange(Struct, frozen=True):
+    low: float
+    high: float
+    measured: bool  # rests on this machine's own figures, not on assumed or rated ones
+
+    @property
+    def expected(self) -> float:
+        return math.sqrt(self.low * self.high)
+
+    @property
+    def figures(self) -> str:
+        low, high = speed_text(self.low), speed_text(self.high)
+        return low if low == high else f"{low}\u2013{high}"
+
+    def __str__(self) -> str:
+        return f"{self.figures} tokens/s"
+
+
+class Reply(NamedTuple):
+    traffic: Traffic
+    generation_speed: float | None
+    prompt_speed: float | None = None
+
+
+class Learned(Struct, frozen=True):
+    """What past replies reached, in bytes/s and in operations/s."""
+
+    ram: float | None = None
+    gpu: float | None = None
+    cpu_compute: float | None = None
+    gpu_compute: float | None = None
+
+    def knows(self, traffic: Traffic) -> bool:
+        return bool((self.ram or not traffic.ram) and (self.gpu or not traffic.gpu))
+
+
+def traffic_of(facts: Facts, placement: Placement) -> Traffic:
+    weights = facts.weights
+    first_on_gpu = max(0, len(weights.dense) + 1 - placement.gpu_layers)
+    experts = [size * facts.active_expert_share for size in weights.experts]
+    dense = [*weights.dense, weights.output + weights.tied]
+    in_ram = placement.layers_with_experts_in_ram(len(weights.dense))
+    gpu = sum(dense[first_on_gpu:]) + sum(experts[in_ram:])
+    # Each weight is multiplied and added. Only a prompt's last token reaches the output layer.
+    per_byte = 2 * (facts.parameters or 0) / max(1, weights.total)
+    return Traffic(
+        ram=round(sum(dense) + sum(experts) - gpu),
+        gpu=round(gpu),
+        gpu_layers=len(weights.dense[first_on_gpu:]) + sum(map(bool, experts[first_on_gpu:])),
+        operations=(sum(weights.dense) * per_byte, sum(experts) * per_byte),
+    )
+
+
+def _operations(traffic: Traffic, constants: Constants = FITTED) -> float:
+    """A GPU gives each expert a small batch of its own, which it computes less well."""
+    dense, experts = traffic.operations
+    return dense + experts * (constants.expert_cost if traffic.gpu else 1)
+
+
+def learn_speeds(replies: Sequence[Reply]) -> Learned:
+    """From those that ran wholly in RAM or wholly on GPUs."""
+    in_ram = [
+        r for r in replies if not r.traffic.gpu and r.traffic.ram > _LEAST_TELLING_BYTES["ram"]
+    ]
+    on_gpu = [
+        r for r in replies if not r.traffic.ram and r.traffic.gpu > _LEAST_TELLING_BYTES["gpu"]
+    ]
+    figures = (
+        [traffic.ram * speed for traffic, speed, _ in in_ram if speed],
+        [gpu_bandwidth(t.gpu, t.gpu_layers, speed) for t, speed, _ in on_gpu if speed],
+        *(
+            [_operations(t) * speed for t, _, speed in some if speed and any(t.operations)]
+            for some in (in_ram, on_gpu)
+        ),
+    )
+    # A busy machine only ever slows a reply down, and not every rival is seen.
+    upper = (
+        median_high(sorted(seen)[len(seen) // 2 :]) if len(seen) >= _ENOUGH_REPLIES else None
+        for seen in figures
+    )
+    return Learned(*upper)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    """One model, placed in one way."""
+
+    traffic: Traffic
+    footprint: Footprint | None = None  # for the size of the KV cache, which a token reads too
+    ram: Rates
+    gpu: Rates | None = None
+    kv_on_gpu: float = 0.0  # a share
+    upload_seconds: float = 0.0  # a prompt runs on the GPU, so each batch sends it what is in RAM
+    streamed: float = 0.0  # the share of the weights in RAM that has to be read from disk
+    batch_disk_seconds: float = 0.0  # to read that share
+    reads_ahead: bool = False  # of the computing, so that only the longer of the two counts
+    disk_rate: float = math.inf
+    batch: int = BATCH_TOKENS
+    constants: Constants = FITTED
+
+    def _kv_bytes(self, depth: int) -> int:
+        return self.footprint.kv(depth) if self.footprint else 0
+
+    def _token_seconds(self, depth: int, end: int) -> float:
+        traffic, kv = self.traffic, self._kv_bytes(depth) if depth else 0
+        seconds = (traffic.ram + kv * (1 - self.kv_on_gpu)) / self.ram.bandwidth[end]
+        if self.gpu:
+            seconds += (traffic.gpu + kv * self.kv_on_gpu) / self.gpu.bandwidth[end]
+            seconds += traffic.gpu_layers * self.constants.layer_seconds
+        return seconds
+
+    def generation(self, depth: int) -> SpeedRange:
+        """Behind `depth` tokens of conversation."""
+        # The system may keep a steady part in RAM, or cycle through all of it.
+        cycles = bool(self.streamed) and not self.reads_ahead
+        from_disk = (1.0 if cycles else self.streamed, self.streamed)
+        low, high = (
+            1 / (self._token_seconds(depth, end) + self.traffic.ram * share / self.disk_rate)
+            for end, share in enumerate(from_disk)
+        )
+        measured = (self.ram.bandwidth_measured or not self.traffic.ram) and (
+            not self.gpu or self.gpu.bandwidth_measured
+        )
+        return SpeedRange(low, high, measured and not self.streamed)
+
+    def prompt(self, tokens: int, depth: int = 0) -> SpeedRange:
+        """For so many new tokens, behind `depth` that are cached."""
+        depths = (depth + round(tokens * (step + 0.5) / _DEPTHS) for step in range(_DEPTHS))
+        attention = self.constants.attention * sum(map(self._kv_bytes, depths)) / _DEPTHS
+        operations = tokens * (_operations(self.traffic, self.constants) + attention)
+        batches, rates = -(-tokens // self.batch), self.gpu or self.ram
+        uploads = batches * self.upload_seconds
+        if self.upload_seconds and tokens < _LEAST_UPLOADED_BATCH:
+            rates, uploads = self.ram, 0.0
+
+        def seconds(end: int) -> float:
+            work = max(operations / rates.compute[end] + uploads, self._token_seconds(depth, end))
+            disk = batches * self.batch_disk_seconds
+            return max(work, disk) if self.reads_ahead else work + disk
+
+        measured = rates.compute_measured and not self.streamed
+        return SpeedRange(tokens / seconds(0), tokens / seconds(1), measured)
+
+    def prompt_seconds(self, tokens: int) -> float:
+        return tokens / self.prompt(tokens).expected
+
+    def first_token_seconds(self, tokens: int) -> float:
+        """Returns the wait for a prompt of which nothing is cached, on a warm model."""
+        return self.prompt_seconds(tokens) + 1 / self.generation(tokens).expected

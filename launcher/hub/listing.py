@@ -1,0 +1,226 @@
+"""What a reference offers: one `Offer` for each quantization, with its shards together."""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from launcher.common.errors import PreheatError
+from launcher.hub.card import Card, card_of
+from launcher.hub.client import HubClient
+from launcher.hub.download import remeasured
+from launcher.hub.labels import labels_of
+from launcher.hub.offer import Offer, RemoteFile
+from launcher.hub.reference import Reference
+from launcher.models import names
+from launcher.models.kinds import hinted_kind
+from launcher.models.model import NOT_MODELS, Kind, not_a_model
+from launcher.models.projectors import Neighbourhood
+
+_SEARCH_RESULTS = 40
+_READERS = 4
+_MUCH_SMALLER = 0.25  # than the middle file: no quantization of the same model is
+KindReader = Callable[[RemoteFile], Kind | None]  # None if the header cannot be had
+
+
+class _Lfs(Struct):
+    oid: str
+
+
+class _Entry(Struct):
+    type: str
+    path: str
+    size: Annotated[int, Meta(ge=0, le=2**44)] = 0
+    lfs: _Lfs | None = None
+
+
+class _Revision(Struct, rename="camel"):
+    sha: Annotated[str, Meta(pattern=r"^[0-9a-f]{7,64}$")]
+    last_modified: Any = None
+    card_data: Any = None
+    tags: Any = None
+
+
+class SearchHit(Struct, frozen=True):
+    id: str
+    downloads: int | None = None
+
+
+class Catalogue(NamedTuple):
+    title: str
+    offers: tuple[Offer, ...]  # smallest first
+    projectors: tuple[Offer, ...] = ()
+    one_file_named: bool = False  # rather than a repository or a folder
+    others: tuple[tuple[str, Kind], ...] = ()  # the names of files that are no models
+    card: Card = Card()
+    active_share: float | None = None  # of the parameters, for each token, if that is known
+
+
+def search(client: HubClient, words: str) -> list[SearchHit]:
+    query = {"search": words, "filter": "gguf", "sort": "downloads", "limit": _SEARCH_RESULTS}
+    return next(
+        client.pages(f"/api/models?{urlencode(query)}", list[SearchHit], "The Hub's search")
+    )
+
+
+def _revision(client: HubClient, repository: str, name: str) -> _Revision:
+    path = f"/api/models/{repository}/revision/{quote(name, safe='')}"
+    return next(client.pages(path, _Revision, repository))
+
+
+def top_level_files(client: HubClient, repository: str) -> dict[str, RemoteFile]:
+    commit = _revision(client, repository, "main").sha
+    return _files_at(client, repository, commit, recursive=False)
+
+
+def _files_at(
+    client: HubClient, repository: str, commit: str, *, recursive: bool = True
+) -> dict[str, RemoteFile]:
+    """Addressed by commit, so that an upload in the middle of a download cannot mix two files."""
+    tree = f"/api/models/{repository}/tree/{commit}?recursive={str(recursive).lower()}"
+    return {
+        entry.path: RemoteFile(
+            path=entry.path,
+            url=f"{client.endpoint}/{repository}/resolve/{commit}/{quote(entry.path)}",
+            size=entry.size,
+            # A gated repository lists asterisks to those without access.
+            sha256=entry.lfs.oid
+            if entry.lfs and re.fullmatch("[0-9a-f]{64}", entry.lfs.oid)
+            else None,
+            version=commit,
+        )
+        for page in client.pages(tree, list[_Entry], repository)
+        for entry in page
+        if entry.type == "file"
+    }
+
+
+def _offers(origin: str, files: dict[str, RemoteFile]) -> list[Offer]:
+    """Of a model that is there both whole and in shards, the whole one."""
+    sets = {names.shard_set(path) for path in files if names.is_gguf(path)}
+    by_stem = {names.stem(shards[0]): shards for shards in sorted(sets, key=len, reverse=True)}
+    offers = []
+    for stem, shards in by_stem.items():
+        name = names.printable(posixpath.basename(stem))
+        missing = [posixpath.basename(path) for path in shards if path not in files]
+        offers.append(
+            Offer(
+                origin=origin,
+                name=name,
+                label=name,
+                files=tuple(files[path] for path in shards if path in files),
+                problem=f"The upload lacks {names.printable(missing[0])}. Choose another file."
+                if missing
+                else None,
+            )
+        )
+    return sorted(offers, key=lambda offer: (offer.size, offer.files[0].path))
+
+
+def _labelled(offers: Sequence[Offer]) -> list[Offer]:
+    labels = labels_of(names.stem(offer.files[0].path) for offer in offers)
+    return [replace(offer, label=labels[names.stem(offer.files[0].path)]) for offer in offers]
+
+
+def _direct(client: HubClient, url: str, kind_of: KindReader) -> Catalogue:
+    address = urlsplit(url)
+    files = {}
+    for path in names.shard_set(address.path):
+        name, shard_url = posixpath.basename(unquote(path)), address._replace(path=path).geturl()
+        files[name] = remeasured(client, RemoteFile(name, shard_url, 0, None, "unmeasured"))
+    (offer,) = _labelled(_offers(address.hostname or "", files))
+    if (kind := kind_of(offer.files[0])) and kind in NOT_MODELS:
+        raise not_a_model(offer.name, kind)
+    return Catalogue(offer.name, (offer,), one_file_named=True)
+
+
+def _wanted(offers: Sequence[Offer], reference: Reference) -> list[Offer]:
+    """A tag is a whole label or a whole name. If none is, those count whose label it is a part
+    of only because several files have that quantization."""
+    if tag := reference.quantization.upper():
+        exact = [o for o in offers if tag in (o.label.upper(), o.name.upper())]
+        return exact or [o for o in offers if _labelled([o])[0].label.upper() == tag]
+    inside = f"{reference.path}/".lstrip("/")
+    stem = names.stem(reference.path) if names.is_gguf(reference.path) else None
+    return [
+        offer
+        for offer in offers
+        if f"{offer.files[0].path}/".startswith(inside) or names.stem(offer.files[0].path) == stem
+    ]
+
+
+def _with_projector(offer: Offer, models: Sequence[Offer], projectors: Sequence[Offer]) -> Offer:
+    """One that a scan will find beside the model."""
+    path = offer.files[0].path
+    folders = (folder := posixpath.dirname(path), posixpath.dirname(folder))
+    near, files = (
+        {o.files[0].path: o.files[0] for o in some if posixpath.dirname(o.files[0].path) in folders}
+        for some in (models, projectors)
+    )
+    candidates = Neighbourhood(near, files).candidates(path)
+    chosen = next((one.path for one in candidates if one.match != "unknown"), "")
+    return replace(offer, projector=files.get(chosen))
+
+
+def _kinds(offers: Sequence[Offer], reference: Reference, kind_of: KindReader) -> dict[Offer, Kind]:
+    """Headers are read of the files whose names raise a doubt, and of those that are asked for.
+    Whoever compares or chooses among the rest reads theirs."""
+    kinds = {offer: hinted_kind(offer.files[0].path) for offer in offers}
+    named = _wanted(offers, reference) if reference.quantization or reference.path else []
+    plain = [offer for offer in offers if kinds[offer] == "chat"]
+    doubtful = [offer for offer in offers if offer not in plain]
+    unread = [
+        *doubtful,
+        *(named if reference.quantization or names.is_gguf(reference.path) else ()),
+        *(o for o in plain if o.size < _MUCH_SMALLER * plain[len(plain) // 2].size),
+    ]
+    unread = [offer for offer in dict.fromkeys(unread) if not offer.problem]
+    with ThreadPoolExecutor(_READERS, "headers") as pool:
+        read = pool.map(lambda offer: kind_of(offer.files[0]), unread)
+        return kinds | {offer: kind for offer, kind in zip(unread, read, strict=True) if kind}
+
+
+def catalogue(client: HubClient, reference: Reference, kind_of: KindReader) -> Catalogue:
+    if reference.url:
+        return _direct(client, reference.url, kind_of)
+    title = reference.repository
+    revision = _revision(client, title, reference.revision)
+    files = _files_at(client, title, revision.sha)
+    kinds = _kinds(_offers(title, files), reference, kind_of)
+    models = _labelled([offer for offer, kind in kinds.items() if kind not in NOT_MODELS])
+    others = {offer: kind for offer, kind in kinds.items() if kind in NOT_MODELS}
+    projectors = [offer for offer, kind in others.items() if kind == "projector"]
+    offers = [_with_projector(offer, models, projectors) for offer in _wanted(models, reference)]
+    if not offers and (instead := _wanted(list(others), reference)):
+        raise PreheatError(
+            not_a_model(instead[0].name, others[instead[0]]).message,
+            "not-found" if models else "no-gguf",
+        )
+    if not models:
+        raise PreheatError(
+            f"{title} has no GGUF model. Search for “{title.partition('/')[2]} GGUF” to find a "
+            "converted copy.",
+            "no-gguf",
+        )
+    if not offers:
+        raise PreheatError(
+            f"{title} has no “{reference.quantization or reference.path}”. "
+            f"It has {', '.join(offer.label for offer in models)}.",
+            "not-found",
+        )
+    return Catalogue(
+        title,
+        tuple(offers),
+        tuple(projectors),
+        one_file_named=len(offers) == 1
+        and bool(reference.quantization or names.is_gguf(reference.path)),
+        others=tuple((offer.name, kind) for offer, kind in others.items() if kind != "projector"),
+        card=card_of(
+            revision.card_data, revision.tags, revision.last_modified, files.get("README.md")
+        ),
+    )

@@ -1,0 +1,1 @@
+"""The user's models: finding, naming and downloading them."""

@@ -1,0 +1,1 @@
+"""Finds the model files under a set of roots, and describes them."""

@@ -1,0 +1,1 @@
+"""Decides which models are loaded. Everything here is pure."""

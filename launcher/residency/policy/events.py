@@ -1,0 +1,304 @@
+"""What the scheduler is told, and the effects that it asks for in return."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from launcher.common.errors import PreheatError
+from launcher.forecast.memory.ledger import Demand, Holding
+from launcher.forecast.memory.room import Room
+from launcher.models.layout import EngineOptions
+from launcher.residency.policy.growth import GrowthSizing
+from launcher.residency.policy.target import Target
+
+
+class Ticket(Struct, frozen=True):
+    """A request, as far as scheduling goes. A later one has a higher id."""
+
+    id: int
+    target: Target
+    reason: str  # for the load, if it causes one
+    has_work: bool = True  # without, it only asks for the model to be loaded
+    keep_alive: float | None = None  # seconds, in place of the idle time, until the next unload
+    warm_up: bool | None = None  # None: as the settings say, unless a request is already waiting
+    retried: bool = False
+
+
+class Sizing(Protocol):
+    @property
+    def target(self) -> Target:
+        """With the model as its files are now."""
+
+    @property
+    def demand(self) -> Demand: ...
+
+
+# Wishes. Models are named by their path; None stands for all of them.
+
+
+class Submit(Struct, frozen=True):
+    ticket: Ticket
+
+
+class Cancel(Struct, frozen=True):
+    id: int
+
+
+class Unload(Struct, frozen=True):
+    """Ends the worker now, and its requests with it. A kept model then loads again."""
+
+    path: str | None
+    reason: str
+
+
+class Close(Struct, frozen=True):
+    reason: str
+
+
+class Release(Struct, frozen=True):
+    """Unloads a model once nothing needs it, unless it is kept."""
+
+    path: str | None
+    reason: str
+
+
+class Vacate(Struct, frozen=True):
+    """The worker takes no more requests, and ends with those that it has or after `seconds`.
+    Later requests, and Keep warm, load the model anew into what is free then."""
+
+    path: str | None
+    reason: str
+    seconds: float
+
+
+class Keep(Struct, frozen=True):
+    """Turns Keep warm on. The model that was kept last has the first claim on memory."""
+
+    target: Target
+
+
+class Unkeep(Struct, frozen=True):
+    path: str | None
+
+
+class Pause(Struct, frozen=True):
+    """While paused, a kept model is treated like any other."""
+
+    path: str | None
+    paused: bool
+
+
+class Refresh(Struct, frozen=True):
+    """A kept model's file and settings are now these, so a load that failed may now succeed."""
+
+    target: Target
+
+
+class Outdate(Struct, frozen=True):
+    """The file that had this identity has been replaced."""
+
+    path: str
+    identity: str
+
+
+class SetIdle(Struct, frozen=True):
+    seconds: float
+
+
+class SetLimit(Struct, frozen=True):
+    models: int
+
+
+class MemoryRead(Struct, frozen=True):
+    capacity: Room  # of some devices: what there would be for models if none were loaded
+
+
+class Forget(Struct, frozen=True):
+    """The saved conversations were cleared, so the workers' copies must go too."""
+
+
+class Heartbeat(Struct, frozen=True):
+    path: str
+
+
+class Resumed(Struct, frozen=True):
+    """The machine woke from a suspend."""
+
+
+class Tick(Struct, frozen=True):
+    pass
+
+
+class Sized(Struct, frozen=True):
+    number: int
+    result: Sizing | PreheatError
+
+
+# News of one worker.
+
+
+class FromWorker(Struct, frozen=True):
+    """On its own, a sign of life."""
+
+    generation: int
+
+
+class Planned(FromWorker, frozen=True):
+    options: EngineOptions
+    claim: Room
+
+
+class Ready(FromWorker, frozen=True):
+    claim: Room | None = None  # as really allocated
+
+
+class Answered(FromWorker, frozen=True):
+    id: int
+
+
+class Outdated(FromWorker, frozen=True):
+    """The worker did not begin a request, because its file has changed."""
+
+    id: int
+
+
+class NeedsRoom(FromWorker, frozen=True):
+    required: int  # tokens of context
+    wanted: int
+
+
+class GrowthSized(FromWorker, frozen=True):
+    result: GrowthSizing | PreheatError
+
+
+class Resized(FromWorker, frozen=True):
+    claim: Room
+
+
+class Ponged(FromWorker, frozen=True):
+    pass
+
+
+class Broke(FromWorker, frozen=True):
+    """The load or a check failed, and the process still runs."""
+
+    error: PreheatError
+
+
+class Exited(FromWorker, frozen=True):
+    error: PreheatError  # for whoever was waiting, if the exit was not asked for
+
+
+class Freed(FromWorker, frozen=True):
+    """Its memory is back on the cards, or waiting longer would not help."""
+
+
+Event = (
+    Submit
+    | Cancel
+    | Unload
+    | Close
+    | Release
+    | Vacate
+    | Keep
+    | Unkeep
+    | Pause
+    | Refresh
+    | Outdate
+    | SetIdle
+    | SetLimit
+    | MemoryRead
+    | Forget
+    | Heartbeat
+    | Resumed
+    | Tick
+    | Sized
+    | FromWorker
+)
+
+
+# Effects.
+
+
+class Size(Struct, frozen=True):
+    """Reads the free memory and sizes a model. `Sized` answers it."""
+
+    number: int
+    target: Target
+    holdings: tuple[Holding, ...]
+    urgent: bool  # somebody waits, so a worker may as well start meanwhile
+
+
+class Resolve(Struct, frozen=True):
+    """Ends a ticket that no worker will answer. Without an error, `generation` has its model."""
+
+    id: int
+    error: PreheatError | None
+    generation: int | None = None
+
+
+class Unloaded(Struct, frozen=True):
+    target: Target
+    reason: str
+
+
+class ToWorker(Struct, frozen=True):
+    generation: int
+
+
+class Start(ToWorker, frozen=True):
+    sizing: Sizing
+    room: Room
+    reason: str
+    warm_up: bool | None
+
+
+class Stop(ToWorker, frozen=True):
+    save: bool  # without, the process is killed
+    hurry: bool = False  # a request waits for its room
+
+
+class Run(ToWorker, frozen=True):
+    id: int
+
+
+class Interrupt(ToWorker, frozen=True):
+    id: int
+
+
+class Check(ToWorker, frozen=True):
+    pass
+
+
+class SizeGrowth(ToWorker, frozen=True):
+    """`GrowthSized` answers it."""
+
+    wanted: int
+    holdings: tuple[Holding, ...]
+
+
+class Grow(ToWorker, frozen=True):
+    context: int
+    kv_in_ram: bool = False
+    largest: int = 0
+    bound: str = "ram"
+
+
+class Shrink(ToWorker, frozen=True):
+    """`Resized` answers it."""
+
+    context: int
+
+
+class Allow(ToWorker, frozen=True):
+    budget: int
+
+
+class AwaitMemory(ToWorker, frozen=True):
+    """Watches the cards until `claim` is back, which leaves `expected` free. `Freed` answers it."""
+
+    claim: Room
+    expected: Room
+
+
+Effect = Size | Resolve | Unloaded | ToWorker

@@ -1,0 +1,1 @@
+"""Starts the worker processes and carries out what the policy decides."""

@@ -1,0 +1,135 @@
+"""One generation's worker process: carries effects to it, and turns its replies into events."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from launcher.common.errors import PreheatError
+from launcher.residency.policy import events as e
+from launcher.residency.policy.target import Target
+from launcher.residency.process.job import Job
+from launcher.residency.process.worker_process import WorkerProcess
+from launcher.residency.status import LoadPlan, LoadProgress, Resident
+from launcher.worker import messages as m
+
+
+def _limit(wanted: Target) -> m.Limit | None:
+    """Returns the context that a request is held to, even if another has had a longer loaded."""
+    if wanted.needs.context and not wanted.exactly:
+        return m.Limit(wanted.needs.context, "request")
+    if wanted.tuning.context:
+        return m.Limit(wanted.tuning.context_for(wanted.model.facts), "setting")
+    return None
+
+
+@dataclass
+class Runner:
+    """Only the supervisor's thread may use it."""
+
+    generation: int
+    target: Target
+    reason: str
+    started: float  # on `time.perf_counter`
+    progress: LoadProgress
+    worker: WorkerProcess | None = None
+    from_standby: bool = False
+    plan: LoadPlan | None = None
+    resident: Resident | None = None
+    served: bool = False  # it has produced a token
+    stored_bytes: int = 0
+    _effort: float | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self.worker.pid if self.worker else None
+
+    def load(self, plan: LoadPlan) -> e.Planned:
+        self.plan, self.progress = plan, replace(self.progress, expected=plan.expected)
+        if self.worker:
+            self.worker.send(plan.command)
+        return e.Planned(self.generation, plan.command.options, plan.claim(plan.fit.buffers))
+
+    def is_computing(self) -> bool:
+        """Whether it has used the CPU or the disk since this was last asked."""
+        before, self._effort = self._effort, self.worker.effort() if self.worker else None
+        return before != self._effort
+
+    def tell(self, effect: e.ToWorker, jobs: Mapping[int, Job]) -> None:
+        """Raises if a request cannot be sent."""
+        assert self.worker
+        match effect:
+            case e.Stop(save=True, hurry=hurry):
+                self.worker.send(m.Quit(hurry))
+            case e.Stop():
+                self.worker.kill()
+            case e.Interrupt(id=id):
+                self.worker.send(m.Abort(id))
+            case e.Grow():
+                self.worker.send(
+                    m.Grow(effect.context, effect.kv_in_ram, effect.largest, effect.bound)
+                )
+            case e.Shrink(context=context):
+                self.worker.send(m.Shrink(context))
+            case e.Allow(budget=budget):
+                self.worker.send(m.Allow(budget))
+            case e.Check():
+                self.worker.send(m.Ping(touch=True))
+            case e.Run(id=id):
+                job = jobs[id]
+                taken = any(
+                    one.is_first and one.target.path == job.target.path for one in jobs.values()
+                )
+                job.dispatched = time.perf_counter()
+                job.is_first = job.is_timed and not (self.served or taken)
+                assert job.work
+                self.worker.send(m.Run(id, job.work, _limit(job.target)))
+
+    def hear(self, reply: m.Reply | PreheatError, at: float) -> e.FromWorker:
+        """For anything but a request's own replies."""
+        match reply:
+            case PreheatError():
+                self.worker = None
+                return e.Exited(self.generation, reply)
+            case m.Progress(phase, fraction) if not self.resident:
+                same = phase == self.progress.phase
+                since = self.progress.phase_started if same else time.monotonic()
+                self.progress = replace(
+                    self.progress, phase=phase, fraction=fraction, phase_started=since
+                )
+            case m.Loaded():
+                self.resident = self._arrive(reply, at)
+                return e.Ready(self.generation, self.resident.claim)
+            case m.Failed():
+                return e.Broke(self.generation, self.target.model.explain(reply.error))
+            case m.NeedRoom(required, wanted):
+                return e.NeedsRoom(self.generation, required, wanted)
+            case m.Resized(buffers, kv_in_ram) if self.resident:
+                if buffers != self.resident.buffers:
+                    self.resident = replace(self.resident, buffers=buffers, kv_in_ram=kv_in_ram)
+                return e.Resized(self.generation, self.resident.claim)
+            case m.Stored(size):
+                self.stored_bytes = size
+            case m.Pong():
+                return e.Ponged(self.generation)
+        return e.FromWorker(self.generation)
+
+    def _arrive(self, loaded: m.Loaded, at: float) -> Resident:
+        assert self.plan
+        assert self.worker
+        # Whatever the worker did not time itself went on getting it started.
+        runtime = max(0.0, at - self.started - loaded.times.total) + loaded.times.runtime
+        return Resident(
+            target=self.target,
+            plan=self.plan,
+            reason=self.reason,
+            pid=self.worker.pid,
+            times=msgspec.structs.replace(loaded.times, runtime=runtime),
+            buffers=loaded.buffers,
+            read_seconds=loaded.read_seconds,
+            fetch=loaded.fetch,
+            from_standby=self.from_standby,
+            ready_at=at,
+            runtime_bytes=loaded.runtime_bytes,
+        )

@@ -1,0 +1,70 @@
+"""What other programs do with the CPU."""
+
+import os
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from launcher.common.cpu import busy_seconds
+from launcher.hardware.probe import Hardware
+from launcher.models.names import printable
+from launcher.residency.process.supervisor import Supervisor
+
+_SAMPLE_SECONDS = 0.2
+_REMEMBER_SECONDS = 2.0
+_NOTABLE_CORES = 0.4
+
+
+class Reading(NamedTuple):
+    at: float
+    others: float  # seconds that other programs have computed
+
+
+def _cpu_seconds(pids: set[int]) -> dict[int, float]:
+    found = {}
+    for pid in pids:
+        with suppress(psutil.Error):
+            found[pid] = sum(psutil.Process(pid).cpu_times()[:2])
+    return found
+
+
+class CpuRivals:
+    def __init__(self, supervisor: Supervisor, hardware: Hardware) -> None:
+        self._supervisor = supervisor
+        self._hardware = hardware
+        self._named: tuple[float, str | None] = (float("-inf"), None)
+
+    def read(self) -> Reading:
+        """Windows keeps no account of workers that have ended, so there they count as others."""
+        workers = sum(_cpu_seconds(self._supervisor.pids).values())
+        ended = sum(os.times()[2:4])
+        ours = time.process_time() + workers + ended
+        return Reading(time.perf_counter(), busy_seconds(self._hardware.cpus()) - ours)
+
+    def took_a_core(self, since: Reading, threads: int) -> bool:
+        time.sleep(max(0.0, since.at + _SAMPLE_SECONDS - time.perf_counter()))
+        now = self.read()
+        others = (now.others - since.others) / (now.at - since.at)
+        return others - max(0, len(self._hardware.cpus()) - threads) > 0.5
+
+    def busiest(self) -> str | None:
+        """The name of the program, if one is busy now. Finding it takes a moment."""
+        if time.monotonic() - self._named[0] > _REMEMBER_SECONDS:
+            self._named = (time.monotonic(), self._find())
+        return self._named[1]
+
+    def _find(self) -> str | None:
+        pids = set(psutil.pids()) - {0, os.getpid()}  # on Windows, 0 has the idle time
+        before = _cpu_seconds(pids)
+        time.sleep(_SAMPLE_SECONDS)
+        spent: dict[str, float] = {}  # by name: a browser or a build is many processes
+        ours = self._supervisor.pids
+        for pid, seconds in _cpu_seconds(pids - ours).items():
+            if seconds > before.get(pid, seconds):
+                with suppress(psutil.Error):
+                    name = printable(psutil.Process(pid).name())[:60]
+                    spent[name] = spent.get(name, 0.0) + seconds - before[pid]
+        notable = [name for name in spent if spent[name] > _NOTABLE_CORES * _SAMPLE_SECONDS]
+        return max(notable, key=spent.__getitem__, default=None)

@@ -1,0 +1,122 @@
+"""What this machine's history says about its speeds. Every load and reply refines it."""
+
+import threading
+from collections.abc import Callable
+
+from launcher import ENGINE_VERSION
+from launcher.common.cache import DiskCache
+from launcher.common.signal import Signal
+from launcher.forecast.machine.checks import CPU, Check
+from launcher.forecast.time.calibration import Calibration
+from launcher.forecast.time.load import workload_of
+from launcher.forecast.time.load_key import load_key
+from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
+from launcher.forecast.time.speed import Learned, Reply, learn_speeds
+from launcher.residency.status import Resident
+from launcher.storage.checks import CheckFile
+from launcher.storage.history import History
+from launcher.storage.profile import Profile
+from launcher.storage.settings import SettingsFile
+from launcher.waits.records import RequestRecord
+
+_LOADS = 40
+_READS = 200
+_REPLIES = 200
+_TELLING_SHARE = 0.8  # a read that was partly cached says little about the drive
+
+
+class Learning:
+    def __init__(
+        self,
+        history: History,
+        profile: Profile,
+        settings: SettingsFile,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._profile = profile
+        self._settings = settings
+        self._checks = CheckFile(profile.checks, notify)
+        self._compiled = DiskCache(profile.cache / "kernels", bool)
+        self._history = history
+        self._lock = threading.Lock()
+        self._calibration: Calibration | None = None
+        self._speeds: tuple[Learned, dict[str, Check]] | None = None  # and the checks before them
+        self.changed: Signal[[]] = Signal()
+
+    @property
+    def calibration(self) -> Calibration:
+        with self._lock:
+            if self._calibration is None:
+                self._calibration = self._calibrate()
+            return self._calibration
+
+    @property
+    def speeds(self) -> Learned:
+        if self._speeds is None or self._speeds[1] != self.checks:
+            self.learn_speeds()
+        return self._speeds[0] if self._speeds else Learned()
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        """Those of the engine in use, by device."""
+        engine = (self._profile.build(self._settings.now.engine), ENGINE_VERSION)
+        return {c.device: c for c in self._checks.all() if (c.build, c.engine_version) == engine}
+
+    def add_check(self, check: Check) -> None:
+        self._checks.add(check)
+        self.changed.emit()
+
+    @property
+    def compiled_kernels(self) -> frozenset[str]:
+        return self._compiled.keys()
+
+    def note_compiled(self, resident: Resident) -> None:
+        if resident.plan.first_use_of:
+            self._compiled.put(resident.plan.first_use_of, True)
+
+    def _calibrate(self) -> Calibration:
+        return Calibration(
+            self._history.latest(LoadSample, _LOADS),
+            self._history.latest(ReadSample, _READS),
+            self._history.latest(Trial, _READS),
+        )
+
+    def learn_speeds(self) -> None:
+        """A check outdates the replies before it."""
+        checks = self.checks
+        since = {
+            on_gpu: max((c.at for c in checks.values() if (c.device != CPU) == on_gpu), default=0)
+            for on_gpu in (True, False)
+        }
+        replies = [
+            Reply(record.traffic, record.sustained_speed, record.prompt_speed)
+            for record in self._history.latest(RequestRecord, _REPLIES)
+            if record.traffic and record.at > since[bool(record.traffic.gpu)]
+        ]
+        self._speeds = (learn_speeds(replies), checks)
+
+    def add(self, sample: ReadSample | Trial) -> None:
+        self._history.add(sample)
+        self._refresh()
+
+    def add_load(self, resident: Resident) -> None:
+        model, plan = resident.target.model, resident.plan
+        options, uncached = plan.command.options, plan.command.uncached_bytes
+        workload = workload_of(
+            model.facts, options, resident.buffers, plan.fit.cards, standby=resident.from_standby
+        )
+        key, first_use = load_key(model, options), plan.command.compiles
+        self._history.add(
+            LoadSample(key, workload, resident.times, resident.fetch, first_use), model.name
+        )
+        if resident.read_seconds and uncached >= _TELLING_SHARE * (model.size_bytes or 0):
+            self._history.add(ReadSample(plan.drive.mount, uncached, resident.read_seconds))
+        self._refresh()
+
+    def flush(self) -> None:
+        """Raises if what was learned cannot be saved."""
+        self._history.flush()
+
+    def _refresh(self) -> None:
+        self._calibration = self._calibrate()
+        self.changed.emit()

@@ -1,0 +1,118 @@
+"""The history as it is shown and exported."""
+
+import math
+import threading
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from launcher.common.turns import give_way
+from launcher.storage.export import write_csv
+from launcher.storage.history import History
+from launcher.telemetry.learning import Learning
+from launcher.telemetry.recorder import Recorder
+from launcher.waits.records import RequestRecord, Summary, Transition, summarize
+from launcher.waits.totals import Waits, waits_of
+
+BENCHMARK = "Benchmark"  # its name as a client
+LISTED_REQUESTS = 300
+COUNTED_REQUESTS = 10_000
+_SUMMARIZED_REQUESTS = 1000
+_RECENT_TRANSITIONS = 60
+
+
+class Scope(NamedTuple):
+    model: str | None = None
+    client: str | None = None
+    since: float = 0.0
+    only_slow: bool = False  # in the chart and the list; the totals count all
+
+
+class Timeline(NamedTuple):
+    requests: list[tuple[int, RequestRecord]]  # the latest, with their lasting numbers
+    transitions: list[Transition]
+    subject: str | None  # the model that `summary` is about
+    summary: Summary
+    waits: Waits
+    models: list[str]  # of the period, whatever the scope
+    clients: list[str]
+    is_cut: bool  # the period has more requests than were counted
+
+
+class Telemetry:
+    """Its signals come from the recorder's thread, and its methods read the database."""
+
+    def __init__(self, history: History, recorder: Recorder, learning: Learning) -> None:
+        self._history = history
+        self._counted: deque[tuple[int, RequestRecord]] = deque(maxlen=COUNTED_REQUESTS)
+        self._lock = threading.Lock()
+        self.recorded = recorder.recorded
+        self.refused = recorder.refused
+        self.transitioned = recorder.transitioned
+        self.learned = learning.changed
+        self.flush = recorder.flush
+        self.note_refusal = recorder.note_refusal
+
+    def requests(self, limit: int | None = None) -> list[RequestRecord]:
+        """The latest, oldest first."""
+        return self._history.latest(RequestRecord, limit)
+
+    def recent_models(self) -> list[str]:
+        """The names of those that were loaded or unloaded lately, the latest first."""
+        changes = self._history.latest(Transition, _RECENT_TRANSITIONS)
+        return list(dict.fromkeys(change.model for change in reversed(changes)))
+
+    def last_used(self, model: str) -> float | None:
+        return next((row.at for row in self._history.latest(RequestRecord, 1, model)), None)
+
+    def _period(self, since: float) -> list[tuple[int, RequestRecord]]:
+        """It reads only what is new, unless the history no longer has what was read last."""
+        history, counted = self._history, self._counted
+        with self._lock:
+            new = history.every(RequestRecord, counted[-1][0] - 1 if counted else 0)
+            if not counted or next(new, None) != counted[-1]:
+                counted.clear()
+                newest = max(
+                    (number for number, _ in history.numbered(RequestRecord, 1)), default=0
+                )
+                new = history.every(RequestRecord, newest - COUNTED_REQUESTS)
+            for pair in new:
+                give_way()
+                counted.append(pair)
+            return [pair for pair in counted if pair[1].at >= since]
+
+    def events(
+        self, since: float, until: float = math.inf
+    ) -> tuple[list[RequestRecord], list[Transition]]:
+        records = self._period(since)
+        changes = self._history.numbered(Transition, COUNTED_REQUESTS, since=since)
+        return [r for _, r in records if r.at <= until], [c for _, c in changes if c.at <= until]
+
+    def timeline(self, scope: Scope, chosen: str | None = None) -> Timeline:
+        """The summary is of the chosen model, or of the last one that answered if that has not."""
+        history = self._history
+        period = self._period(scope.since)
+        own = [
+            (number, record)
+            for number, record in period
+            if scope.model in (None, record.model) and scope.client in (None, record.client)
+        ]
+        answered = [record for _, record in own if record.ttft is not None]
+        subject = answered[-1].model if answered else None
+        subject = chosen if any(record.model == chosen for record in answered) else subject
+        listed = [pair for pair in own if pair[1].cause or not scope.only_slow][-LISTED_REQUESTS:]
+        start = listed[0][1].began if len(listed) == LISTED_REQUESTS else scope.since
+        changes = history.numbered(Transition, LISTED_REQUESTS, scope.model, start)
+        return Timeline(
+            requests=listed,
+            transitions=[] if scope.client or scope.only_slow else [one for _, one in changes],
+            subject=subject,
+            summary=summarize([r for r in answered if r.model == subject][-_SUMMARIZED_REQUESTS:]),
+            waits=waits_of([record for _, record in own], [record for _, record in period]),
+            models=sorted({record.model for _, record in period if record.wait}, key=str.casefold),
+            clients=sorted({record.client for _, record in period}, key=str.casefold),
+            is_cut=len(period) == COUNTED_REQUESTS,
+        )
+
+    def export_csv(self, path: Path) -> None:
+        write_csv(path, (record for _, record in self._history.every(RequestRecord)))

@@ -1,0 +1,162 @@
+"""Plays the real requests again under another idle time, to see which would have met a load."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from launcher.common.units import about_text, counted
+from launcher.forecast.memory.room import Demand, Room
+from launcher.waits.records import RequestRecord, Transition
+from launcher.waits.totals import usual_loads
+
+_GOOD_ENOUGH = 0.8  # of the most that any idle time saves
+_WORTH_SECONDS = 1.0
+
+
+class Sharing:
+    """Says which models can be loaded at once. One without a demand takes no room."""
+
+    def __init__(self, demands: Mapping[str, Demand], capacity: Room, limit: int) -> None:
+        self._demands = demands
+        self._capacity = capacity
+        self.limit = limit
+        self._known: dict[frozenset[str], bool] = {}
+
+    def has_memory_for(self, names: frozenset[str]) -> bool:
+        if names not in self._known:
+            self._known[names] = self._claim_in_turn(sorted(names & self._demands.keys()))
+        return self._known[names]
+
+    def allows(self, names: frozenset[str]) -> bool:
+        return len(names) <= self.limit and self.has_memory_for(names)
+
+    def _claim_in_turn(self, names: Sequence[str]) -> bool:
+        room = self._capacity
+        for name in names:
+            if (claim := self._demands[name].claim_in(room)) is None:
+                return False
+            room = {device: free - claim.get(device, 0) for device, free in room.items()}
+        return True
+
+
+class Played(NamedTuple):
+    loads: dict[float, float]  # seconds, by the `at` of the request that waited
+    held_seconds: float  # summed over the models
+
+
+class Alternative(NamedTuple):
+    """Against the present idle time."""
+
+    idle: str
+    loads_saved: int
+    seconds_saved: float
+    more_held_seconds: float
+
+    @property
+    def sentence(self) -> str:
+        loads, held = self.loads_saved, self.more_held_seconds
+        amount = f"{abs(held) / 3600:.2g} h" if 3600 <= abs(held) < 36_000 else None
+        amount = amount or (
+            f"{abs(held) / 3600:,.0f} h" if abs(held) >= 3600 else about_text(abs(held))
+        )
+        memory = f"{amount} {'more' if held > 0 else 'less'}" if abs(held) >= 1 else "no more"
+        waits = f"would have {'saved' if held > 0 else 'added'} no load"
+        if loads or abs(self.seconds_saved) >= _WORTH_SECONDS:
+            waits = (
+                f"would have {'saved' if self.seconds_saved > 0 else 'added'} "
+                f"{about_text(abs(self.seconds_saved))} of waiting in {counted(abs(loads), 'load')}"
+            )
+        return f"{waits}, with {memory} of held memory."
+
+
+class _Memory:
+    def __init__(self, idle: float) -> None:
+        self._idle = idle
+        self.last_use: dict[str, float] = {}  # of the loaded models, least recent first
+        self.untimed: set[str] = set()
+        self.held = 0.0
+
+    def expire(self, now: float) -> None:
+        for model, last in list(self.last_use.items()):
+            if model not in self.untimed and last + self._idle < now:
+                self.unload(model, last + self._idle)
+
+    def unload(self, model: str, at: float) -> None:
+        if model in self.last_use:
+            self.held += max(0.0, at - self.last_use.pop(model))
+
+    def clear(self, at: float) -> None:
+        self.expire(at)
+        for model in list(self.last_use):
+            self.unload(model, at)
+
+
+class Replay:
+    """Unloads that had another reason than the idle time happen as they did."""
+
+    def __init__(
+        self,
+        records: Sequence[RequestRecord],
+        transitions: Sequence[Transition],
+        sharing: Sharing,
+        now: float,
+    ) -> None:
+        used = [record for record in records if record.wait]
+        forced = [t for t in transitions if t.kind == "unload" and not t.by_idle_time]
+        # A request counts from when it was served, which is after any unload that it caused.
+        self._events: list[tuple[float, RequestRecord | Transition]] = [(t.at, t) for t in forced]
+        self._events += [(record.began + record.wait, record) for record in used]
+        self._events.sort(key=lambda event: event[0])
+        self._usual = usual_loads(used)
+        self._sharing = sharing
+        self._now = now
+
+    def play(self, idle: float, kept: Collection[str] = ()) -> Played:
+        """Models that are `kept` warm load at each start, and mind no client's keep_alive."""
+        memory, loads = _Memory(idle), {}
+        run: float | None = -math.inf
+        for at, event in self._events:
+            if isinstance(event, Transition):
+                memory.expire(at)
+                if not (event.model in kept and event.by_keep_alive):
+                    memory.unload(event.model, at)
+                continue
+            if event.run != run:
+                memory.clear(started := event.run or event.began)
+                run, memory.untimed = event.run, set(kept)
+                memory.last_use = dict.fromkeys(kept, started)
+            memory.expire(event.began)
+            if event.model not in memory.last_use:
+                really = event.load_seconds or event.start == "first" or event.own_timer
+                loads[event.at] = event.load_seconds if really else self._usual.get(event.model, 0)
+                while memory.last_use and not self._sharing.allows(
+                    frozenset((*memory.last_use, event.model))
+                ):
+                    memory.unload(min(memory.last_use, key=memory.untimed.__contains__), at)
+            memory.unload(event.model, event.began)
+            memory.last_use[event.model] = event.at
+            if event.own_timer or event.model in kept:
+                memory.untimed.add(event.model)
+            else:
+                memory.untimed.discard(event.model)
+        memory.clear(self._now)
+        return Played({at: seconds for at, seconds in loads.items() if seconds}, memory.held)
+
+
+def alternative(idle: str, then: Played, now: Played) -> Alternative:
+    return Alternative(
+        idle,
+        len(now.loads) - len(then.loads),
+        sum(now.loads.values()) - sum(then.loads.values()),
+        then.held_seconds - now.held_seconds,
+    )
+
+
+def most_telling(alternatives: Sequence[Alternative]) -> Alternative | None:
+    """They come shortest first. The first that saves most of what can be saved; failing that, the
+    longest that frees memory."""
+    most = max((one.seconds_saved for one in alternatives), default=0.0)
+    if most >= _WORTH_SECONDS:
+        return next(one for one in alternatives if one.seconds_saved >= most * _GOOD_ENOUGH)
+    shorter = [one for one in alternatives if one.more_held_seconds < 0]
+    return shorter[-1] if shorter else next(iter(alternatives), None)
