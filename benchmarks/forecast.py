@@ -17,6 +17,7 @@ from launcher.common.units import rate_text
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.model import Model
 from launcher.storage.profile import Profile
+from launcher.waits.reasons import Reason, Why
 
 # A real load follows an idle spell. Straight after an unload, a virtual machine still has the last
 # worker's memory at hand, and fills it several times faster.
@@ -53,7 +54,7 @@ def _load(app: Preheat, model: Model, *, cached: bool) -> float:
         sum(read_through(model.files))
     time.sleep(_REST_SECONDS)
     seconds = app.residents.submit(model, None, "benchmark").wait().seconds
-    app.residents.unload(None, "done")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     while app.residents.snapshot.foremost.stage != "cold":
         time.sleep(0.02)
     app.telemetry.flush()
@@ -69,7 +70,7 @@ def _measure(folder: Path, names: list[str], rated: str | None) -> dict[str, lis
         for path in (WORK / "generated").glob("*.gguf"):  # so that each source starts alike
             app.hardware.evict([str(path)])
         time.sleep(_SETTLE_SECONDS)
-        app.calibrator.run(lambda _: None)
+        app.measurement.run(lambda _: None)
         app.start()
         for name in names:
             model = app.library.resolve(str(folder / name))

@@ -14,6 +14,7 @@ from benchmarks.common import generated, spread, starter, verdict
 from launcher.app import Preheat
 from launcher.server.endpoint import Endpoint
 from launcher.storage.profile import Profile
+from launcher.waits.reasons import Reason, Why
 from tests.support.shapes import MINI_LM
 
 _ROUNDS = 7
@@ -46,7 +47,7 @@ def main() -> None:
         ):
             for number in range(_ROUNDS):
                 for case in random.Random(number).sample(list(cases), len(cases)):
-                    app.residents.unload(None, "the next case")
+                    app.residents.unload(None, Reason(Why.USER_UNLOADED))
                     for name in cases[case]:
                         _timed(http, name, next(numbers))
                     time.sleep(_REST_SECONDS)

@@ -22,6 +22,7 @@ from launcher.models.synthetic import Shape
 from launcher.storage.profile import Profile
 from launcher.ui.application import start_qt
 from launcher.ui.shell.window import Window
+from launcher.waits.reasons import Reason, Why
 from tests.support.shapes import EMBEDDING
 
 _WARMED_UP_AFTER = 0.1  # of the cycles
@@ -29,7 +30,7 @@ _REST_SECONDS = 6.0  # for the dry runs' worker to end
 
 
 def _usage(app: Preheat) -> dict[str, int]:
-    app.residents.unload(None, "soak")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     app.telemetry.flush()
     time.sleep(_REST_SECONDS)
@@ -66,7 +67,7 @@ def _cycle(app: Preheat, models: list[Model], chance: random.Random) -> list[boo
     if wish < 0.05:
         app.residents.keep(model)
     elif wish < 0.25:
-        app.residents.unload(model, "soak")
+        app.residents.unload(model, Reason(Why.USER_UNLOADED))
     return answered
 
 

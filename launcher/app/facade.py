@@ -8,11 +8,12 @@ from launcher.app.chats import Chats
 from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.app.watches.aside import AsideWatch
-from launcher.app.watches.files import FileWatch, SettingsWatch
+from launcher.app.watches.files import FileWatch
 from launcher.app.watches.loop import WatchLoop
 from launcher.app.watches.memory import MemoryWatch
 from launcher.app.watches.page_cache import PageCacheWatch
 from launcher.app.watches.power import PowerWatch
+from launcher.app.watches.profile import ProfileWatch
 from launcher.common.errors import PreheatError
 from launcher.common.notices import Notices
 from launcher.hardware.probe import Hardware
@@ -36,10 +37,9 @@ from launcher.telemetry.timeline import Telemetry
 
 if TYPE_CHECKING:
     from launcher.app.tasks.bench import Benchmark
-    from launcher.app.tasks.calibrate import Calibrator
-    from launcher.app.tasks.check import Checker
     from launcher.app.tasks.doctor import Doctor
     from launcher.app.tasks.engines import Engines
+    from launcher.app.tasks.measuring.measurement import Measurement
     from launcher.app.tasks.model_files import ModelFiles
     from launcher.app.tasks.remedies import Remedies
     from launcher.app.tasks.remote import RemoteModels
@@ -67,9 +67,9 @@ class Preheat:
             self._dry_runs,
             learning,
             lambda: self.residents.holdings,
-            lambda: self.residents.aside_for is not None,
+            lambda: self.residents.snapshot.aside_for is not None,
         )
-        self._planner = LoadPlanner(
+        planner = LoadPlanner(
             profile.cache,
             self.conversations,
             settings,
@@ -78,7 +78,7 @@ class Preheat:
             self._dry_runs,
             self.forecasts,
         )
-        self._supervisor = supervisor = Supervisor(self._planner)
+        self._supervisor = supervisor = Supervisor(planner)
         self._paging = paging = PagingWatch(supervisor, hardware)
         self._recorder = Recorder(supervisor, self._history, learning, hardware, paging)
         self.telemetry = Telemetry(self._history, self._recorder, learning)
@@ -88,12 +88,11 @@ class Preheat:
         self._configure()
         settings.changed.connect(self._configure)  # before the residents restart their workers
         self.residents: Residents = Residents(settings, library, self.selection, supervisor, paging)
-        self._power = PowerWatch(self.residents, settings, hardware)
+        self._power = PowerWatch(supervisor, settings, hardware)
         self.aside = AsideWatch(self.residents, supervisor, settings, hardware, paging)
         self._page_cache = PageCacheWatch(self.residents, self.selection, settings, hardware)
         self._watches = WatchLoop(
             (
-                SettingsWatch(settings),
                 self._power,
                 MemoryWatch(supervisor, self.forecasts, self.conversations),
                 paging,
@@ -103,8 +102,9 @@ class Preheat:
             self._prepare,
         )
         self._caching = WatchLoop((self._page_cache,))  # apart, as a game cannot wait for its read
+        self.profile_watch = ProfileWatch(settings, library, learning)
+        self._following = WatchLoop((self.profile_watch,))  # apart, as it looks more often
         self.conversations.cleared.connect(lambda: supervisor.post(Forget()))
-        settings.fault_changed.connect(self._watches.wake)
         for signal in (settings.changed, supervisor.loaded, supervisor.departed, self.aside.held):
             signal.connect(self._watches.wake)
             signal.connect(self._caching.wake)
@@ -160,27 +160,14 @@ class Preheat:
         )
 
     @cached_property
-    def calibrator(self) -> "Calibrator":
-        from launcher.app.tasks.calibrate import Calibrator
+    def measurement(self) -> "Measurement":
+        from launcher.app.tasks.measuring.measurement import Measurement
 
-        return Calibrator(
+        return Measurement(
             self.profile.cache,
+            self._supervisor,
             self.hardware,
             self.library,
-            self._learning,
-            self._dry_runs,
-            self.forecasts,
-            self._planner,
-        )
-
-    @cached_property
-    def checker(self) -> "Checker":
-        from launcher.app.tasks.check import Checker
-
-        return Checker(
-            self.profile,
-            self.settings,
-            self.hardware,
             self._learning,
             self._dry_runs,
             self.forecasts,
@@ -212,14 +199,17 @@ class Preheat:
         self._started = True
         self._configure()
         self.aside.look()  # a game may be running already
-        self.residents.start(self._power.lets_go())
+        self._power.look()
+        self.residents.start()
         self._watches.start()
         self._caching.start()
+        self._following.start()
 
     def close(self) -> None:
         self.library.close()
         self.downloads.close()
         self._page_cache.close()
+        self._following.close()
         self._caching.close()
         self._watches.close()
         self._supervisor.close()

@@ -1,7 +1,5 @@
 """The loaded models, for the faces: they send wishes here and read snapshots."""
 
-import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
@@ -26,6 +24,7 @@ from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Snapshot, Stage, Status
 from launcher.storage.settings import Settings, SettingsFile
 from launcher.telemetry.paging import PagingWatch
+from launcher.waits.reasons import Reason, Why
 
 Condition = Literal["cold", "loading", "warm", "spilled", "paged-out", "unloading"]
 _CONDITIONS: dict[Stage, Condition] = {
@@ -34,19 +33,10 @@ _CONDITIONS: dict[Stage, Condition] = {
     "ready": "warm",
     "stopping": "unloading",
 }
-_CARD_FREE = "the card is free again"
-_VACATE_SECONDS = 5.0  # for replies that are under way when another program wants the card
 
 
 def _path(model: Model | None) -> str | None:
     return model.path if model else None
-
-
-def _wanted(status: Status) -> tuple[Target, float]:
-    """The model, and when its idle time would run out. Keep warm sees to a kept one."""
-    assert status.target
-    until = min(status.unloads_at, time.monotonic() + status.idle_limit)
-    return status.target, -math.inf if status.kept else until
 
 
 class Residents:
@@ -68,31 +58,26 @@ class Residents:
         self._selection = selection
         self._supervisor = supervisor
         self._paging = paging
-        self._started = False
         self._unlisted: set[str] = set()
         self._foreign: Sequence[Holding] = ()
         self.changed = supervisor.changed
         self.paging_changed = paging.changed
         self.arrived: Signal[[Job]] = Signal()
-        self.on_battery = False
-        self.aside_for: str | None = None  # the program that has been given the card
-        self.aside_changed: Signal[[]] = Signal()
-        self._displaced: dict[str, tuple[Target, float]] = {}
+        self.aside_changed = supervisor.aside_changed
         self.cached: str | None = None  # the path of a file that is being kept in the page cache
         supervisor.post(events.SetIdle(settings.now.idle_seconds))
         supervisor.post(events.SetLimit(settings.now.max_loaded_models))
-        self._pause()
+        supervisor.post(events.Pause(None))  # until `start`
         self._restore()
         settings.reloaded.connect(self._settings_reloaded)
         settings.changed.connect(self._settings_changed)
         library.changed.connect(self._listed)
         library.moved.connect(self._moved)
 
-    def start(self, on_battery: bool) -> None:
+    def start(self) -> None:
         """Keep warm takes effect from now on."""
-        self._started, self.on_battery = True, on_battery
         self._restore()
-        self._pause()
+        self._supervisor.post(events.Unpause(None))
 
     @property
     def snapshot(self) -> Snapshot:
@@ -157,7 +142,7 @@ class Residents:
         needs = replace(Needs.from_options(model.preset.options), **(needs or Needs()).given)
         target = Target(model, tuning, needs, exactly, text_only)
         job = Job(target, work, client, listener)
-        reason = f"a request came from {client}" if work else f"{client} asked for it"
+        reason = Reason(Why.REQUEST if work else Why.ASKED, client)
         if fault := self._settings.fault:
             job.end(fault, None)
             job.announce()
@@ -179,18 +164,16 @@ class Residents:
         self._supervisor.post(events.Unkeep(_path(model)))
         self._store()
 
-    def unload(self, model: Model | None, reason: str) -> None:
+    def unload(self, model: Model | None, reason: Reason) -> None:
         """Ends the model's requests, and turns its Keep warm off."""
-        self._displaced = {p: s for p, s in self._displaced.items() if model and p != model.path}
-        self._supervisor.post(events.Unkeep(_path(model)))
-        self.restart(model, reason)
+        self._supervisor.post(events.Unload(_path(model), reason, for_good=True))
         self._store()
 
-    def restart(self, model: Model | None, reason: str) -> None:
+    def restart(self, model: Model | None, reason: Reason) -> None:
         """Ends the worker. A kept model loads again."""
         self._supervisor.post(events.Unload(_path(model), reason))
 
-    def release(self, model: Model | None, reason: str) -> None:
+    def release(self, model: Model | None, reason: Reason) -> None:
         """Unloads the model once it is idle, unless it is kept warm."""
         self._supervisor.post(events.Release(_path(model), reason))
 
@@ -202,52 +185,13 @@ class Residents:
             lambda snapshot: not any(snapshot.of(path).leaving for path in leaving)
         )
 
-    def vacate(self, reason: str) -> None:
-        """Unloads every model within seconds, and saves its prompts."""
-        self._supervisor.post(events.Vacate(None, reason, _VACATE_SECONDS))
-
-    def step_aside(self, program: str, reason: str) -> None:
-        """Until `come_back`, only a request loads a model, and only into what is free."""
-        present = self.snapshot.present.items()
-        self._displaced = {path: _wanted(s) for path, s in present if s.kept or not s.leaving}
-        self.aside_for = program
-        self._pause()
-        self.vacate(reason)
-        self.aside_changed.emit()
-
-    def come_back(self) -> None:
-        """Kept models load again, and so do those whose idle time would not have run out."""
-        self.aside_for, displaced, self._displaced = None, self._displaced, {}
-        snapshot = self.snapshot
-        for path, status in snapshot.models.items():
-            if status.stage in ("loading", "ready") and status.plan and status.plan.is_reduced:
-                self._supervisor.post(events.Vacate(path, _CARD_FREE, math.inf))
-                displaced[path] = _wanted(status)
-        self._pause()
-        for path, (target, until) in displaced.items():
-            if until > time.monotonic() and not (snapshot.of(path).kept or self.on_battery):
-                self._supervisor.submit(Job(target, None, "Step aside"), _CARD_FREE)
-        self.aside_changed.emit()
-
-    @property
-    def displaced(self) -> list[Model]:
-        """The models that have stepped aside."""
-        return [target.model for target, _ in self._displaced.values()]
-
     @contextmanager
     def keep_warm_paused(self, model: Model) -> Iterator[None]:
-        self._supervisor.post(events.Pause(model.path, paused=True))
+        self._supervisor.post(events.Pause(model.path))
         try:
             yield
         finally:
-            self._supervisor.post(events.Pause(model.path, paused=False))
-
-    def set_on_battery(self, on_battery: bool) -> None:
-        if on_battery != self.on_battery:
-            self.on_battery = on_battery
-            self._pause()
-            if on_battery:
-                self.release(None, "the computer went on battery")
+            self._supervisor.post(events.Unpause(model.path))
 
     def file_changed(self, before: Model, now: Model) -> None:
         """The file was replaced, or has come back."""
@@ -259,26 +203,30 @@ class Residents:
         needs = Needs.from_options(model.preset.options)
         return Target(model, self._selection.tuning_of(model), needs)
 
-    def _pause(self) -> None:
-        paused = self.on_battery or self.aside_for is not None or not self._started
-        self._supervisor.post(events.Pause(None, paused))
-
     def _restore(self) -> None:
         """A model that is not in the remembered list waits for the first scan, which names it."""
         known = {target.model.key: target.model for target in self.snapshot.kept if target.identity}
-        self._supervisor.post(events.Unkeep(None))
+        models = []
         for key in self._settings.now.kept:
-            model = self._selection.model_at(key) or known.get(key)
-            if model is None and not self._library.scanned:
-                self._unlisted.add(path := split_key(key)[0])
-                self._supervisor.post(events.Pause(path, paused=True))
-            self._supervisor.post(events.Keep(self._target(model or self._library.stand_in(key))))
+            model, path = self._selection.model_at(key) or known.get(key), split_key(key)[0]
+            if not (model or self._library.scanned or path in self._unlisted):
+                self._unlisted.add(path)
+                self._supervisor.post(events.Pause(path))
+            models.append(model or self._library.stand_in(key))
+        self._keep_only(models)
+
+    def _keep_only(self, models: Sequence[Model]) -> None:
+        paths = {model.path for model in models}
+        for target in self.snapshot.kept:
+            if target.path not in paths:
+                self._supervisor.post(events.Unkeep(target.path))
+        for model in models:
+            self._supervisor.post(events.Keep(self._target(model)))
         self._supervisor.settle()
 
     def _store(self) -> None:
         self._supervisor.settle()
-        keys = tuple(target.model.key for target in self.snapshot.kept)
-        self._settings.update(pinned=keys[-1] if keys else None, also_pinned=keys[:-1])
+        self._settings.update(kept=tuple(target.model.key for target in self.snapshot.kept))
 
     def _moved(self, moves: Sequence[Move]) -> None:
         """Keep warm goes with the model. Its worker has the file by its old path, so that ends."""
@@ -286,15 +234,11 @@ class Residents:
         kept = [target.model for target in self.snapshot.kept]
         after = [went.get(model.key) or went.get(model.path) or model for model in kept]
         if after != kept:
-            for model in kept:
-                if model not in after:
-                    self._supervisor.post(events.Unkeep(model.path))
-            for model in after:
-                self._supervisor.post(events.Keep(self._target(model)))
+            self._keep_only(after)
             self._store()
         for path in {split_key(move.before)[0] for move in moves}:
             if not self._library.at(path):
-                self._supervisor.post(events.Release(path, "its file was moved"))
+                self._supervisor.post(events.Release(path, Reason(Why.FILE_MOVED)))
 
     def _refresh(self) -> None:
         for target in self.snapshot.kept:
@@ -304,7 +248,7 @@ class Residents:
     def _listed(self, _: object) -> None:
         self._refresh()
         while self._unlisted:
-            self._supervisor.post(events.Pause(self._unlisted.pop(), paused=False))
+            self._supervisor.post(events.Unpause(self._unlisted.pop()))
 
     def _settings_reloaded(self, before: Settings, after: Settings) -> None:
         if before.kept != after.kept:
@@ -319,4 +263,4 @@ class Residents:
         if before.max_loaded_models != after.max_loaded_models:
             self._supervisor.post(events.SetLimit(after.max_loaded_models))
         if (before.engine, before.rpc_hosts) != (after.engine, after.rpc_hosts):
-            self.restart(None, "the engine's settings changed")
+            self.restart(None, Reason(Why.ENGINE_CHANGED))

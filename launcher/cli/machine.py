@@ -46,7 +46,9 @@ def doctor(as_json: bool, for_bug_report: bool) -> None:
 
 def check(as_json: bool) -> None:
     with core() as app:
-        checks = app.checker.run(note)
+        _, checks, refusal = app.measurement.run(note)
+        if refusal:
+            raise refusal
         if as_json:
             print_json(checks)
             return
@@ -77,7 +79,9 @@ def list_cards(as_json: bool) -> None:
 
 def calibrate() -> None:
     with core() as app:
-        loads = app.calibrator.run(note)
+        loads, _, refusal = app.measurement.run(note)
+        if refusal:
+            note(refusal.message)
         for drive in app.doctor.examine(fresh=False).drives:
             say(f"Drive {drive.mount}: {drive}")
         say(f"Forecasts now rest on {loads} measured loads.")

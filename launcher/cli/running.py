@@ -43,17 +43,17 @@ def serve(
                 "There is no model to keep warm. Name one, or run “preheat get starter”."
             )
         app.selection.context_for_all = context
-        path = model and model.path
-        pinned = path if keep_warm else None
+        key = model.key if model else None
+        kept = (key,) if keep_warm else ()
         address = {"host": app.settings.now.host, "port": app.settings.now.port}  # for this run
-        app.settings.override(
-            chosen=path, pinned=pinned, also_pinned=(), serve=True, **(address | overrides)
-        )
+        app.settings.override(chosen=key, kept=kept, serve=True, **(address | overrides))
         app.telemetry.recorded.connect(lambda _, record: note(_describe(record)))
         app.telemetry.transitioned.connect(
             lambda t: note(f"{t.kind.capitalize()}ed {t.model}: {t.reason}.")
         )
-        app.residents.aside_changed.connect(lambda: note(aside_sentence(app.residents.aside_for)))
+        app.residents.aside_changed.connect(
+            lambda: note(aside_sentence(app.residents.snapshot.aside_for))
+        )
         with closing(Server(app)) as server:
             server.follow_settings()
             app.start()

@@ -1,7 +1,9 @@
 """Writes that leave either the old file or the new one, whenever they are interrupted."""
 
+import hashlib
 import os
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -43,6 +45,14 @@ def set_aside(path: Path) -> Path:
     return path.rename(path.with_name(f"{path.name}.damaged-{stamp}"))
 
 
+def file_stamp(path: Path) -> tuple[int, ...] | None:
+    """Returns something that changes whenever the file does, without opening it."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
 def resource(name: str) -> Path:
     """A file of `resources/`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).parent.parent
@@ -51,11 +61,19 @@ def resource(name: str) -> Path:
 
 
 @contextmanager
-def locked(path: Path, seconds: float = 5) -> Iterator[None]:
-    """Keeps other processes out while `path` is read, changed and written."""
+def locked(path: Path, seconds: float = 5, *, transient: bool = False) -> Iterator[None]:
+    """Keeps other processes out while `path` is read, changed and written.
+
+    A `transient` lock has a hidden file that goes with it, for folders that users look into.
+    """
     from filelock import FileLock  # slow to import, and start-up does without
 
-    lock = FileLock(f"{path}.lock", timeout=seconds)
+    name = (
+        f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:24]}.lock"
+        if transient
+        else f"{path.name}.lock"
+    )
+    lock = FileLock(path.with_name(name), timeout=seconds)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -66,4 +84,9 @@ def locked(path: Path, seconds: float = 5) -> Iterator[None]:
     try:
         yield
     finally:
+        if sys.platform == "win32":  # which deletes no file that is open, ours or another's
+            lock.release()
+        if transient:
+            with suppress(OSError):
+                os.unlink(lock.lock_file)
         lock.release()

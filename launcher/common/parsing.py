@@ -147,11 +147,6 @@ def parse_duration(text: str) -> float | None:
     return seconds
 
 
-def stored_duration(text: str) -> float | None:
-    """In a settings file spaces mean nothing, and a separator is always a decimal point."""
-    return parse_duration(re.sub(r"([.,]\d{3})(?!\d)", r"\g<1>0", "".join(text.split())))
-
-
 def parse_path(text: str) -> Path:
     """An absolute path from one that may be quoted, start with `~` or be a file URL."""
     try:

@@ -3,17 +3,13 @@
 import hashlib
 import os
 import shutil
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from launcher.common.cache import digest
 from launcher.common.errors import PreheatError, write_error
 from launcher.common.units import GIB, KIB, MIB, size_text
 from launcher.hub.client import (
@@ -39,29 +35,6 @@ Report = Callable[[str, int, int], None]  # activity, bytes done, bytes in all
 def partial_path(file: RemoteFile, destination: Path) -> Path:
     """Named after the content, so that a changed file does not continue an old one."""
     return destination.with_name(f".{file.identity}.part")
-
-
-@contextmanager
-def exclusively(destination: Path) -> Iterator[None]:
-    """Keeps the window and the command line from appending to one partial file."""
-    lock = FileLock(destination.with_name(f".{digest(destination.name)}.lock"), timeout=0)
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise PreheatError(
-            f"Another Preheat is downloading {destination.name}. Let it finish.", "busy"
-        ) from error
-    except OSError as error:
-        raise write_error(destination.parent, error) from error
-    try:
-        yield
-    finally:
-        if sys.platform == "win32":  # which deletes no file that is open, ours or another's
-            lock.release()
-        with suppress(OSError):
-            os.unlink(lock.lock_file)
-        lock.release()
 
 
 def _size(path: Path) -> int:

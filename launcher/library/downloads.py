@@ -13,6 +13,7 @@ from typing import Literal
 import msgspec
 
 from launcher.common.errors import PreheatError, own_fault
+from launcher.common.files import locked
 from launcher.common.signal import Signal
 from launcher.hub.offer import Offer
 from launcher.library.library import Library
@@ -97,13 +98,11 @@ class Downloads:
         """Forgets a download, and deletes what it has fetched unless it is finished. May block."""
         import shutil
 
-        from launcher.hub.download import exclusively
-
         self.pause(order)
         if order in self._runs:
             self._runs.pop(order)[0].join(5)
         try:
-            with exclusively(order.path):
+            with locked(order.path, 0, transient=True):
                 if order.offer:
                     _delete(_parts(self._latest.pop(order, order)))
                 else:
@@ -146,7 +145,7 @@ class Downloads:
     def _fetch(self, order: Order, stop: threading.Event) -> None:
         # These bring HTTP and NumPy, which start-up does without.
         from launcher.hub.client import HubClient
-        from launcher.hub.download import download, exclusively, remeasured
+        from launcher.hub.download import download, remeasured
         from launcher.hub.starter import fetch_starter
 
         recent: deque[tuple[float, int]] = deque(maxlen=_RATE_WINDOW)
@@ -166,7 +165,7 @@ class Downloads:
                 self.rate = rate
             self._update(order, activity=activity, done=done, total=total, rate=rate)
 
-        with HubClient() as client, exclusively(order.path), ExitStack() as locks:
+        with HubClient() as client, locked(order.path, 0, transient=True), ExitStack() as locks:
             if not (offer := order.offer):
                 if not order.path.exists():
                     fetch_starter(client, order.path, report, stop)
@@ -174,7 +173,7 @@ class Downloads:
             folder = Path(order.folder)
             try:
                 if offer.projector:
-                    locks.enter_context(exclusively(offer.destinations(folder)[-1]))
+                    locks.enter_context(locked(offer.destinations(folder)[-1], 0, transient=True))
             except PreheatError:  # it is coming with another quantization
                 offer = msgspec.structs.replace(offer, projector=None)
             for attempts_left in reversed(range(_VERSIONS)):

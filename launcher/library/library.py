@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.common.cache import DiskCache
 from launcher.common.errors import PreheatError
+from launcher.common.files import file_stamp
 from launcher.common.parsing import parse_path, unquote
 from launcher.common.signal import Signal
 from launcher.library import naming
@@ -25,6 +25,7 @@ from launcher.library.scanning.stores import Root, known_stores
 from launcher.library.scanning.walk import with_projectors
 from launcher.models.model import NOT_MODELS, OWN, Model, not_a_model, split_key
 from launcher.models.reading import FileReading
+from launcher.storage.migrations.names import earlier_names
 from launcher.storage.moves import Moves
 from launcher.storage.names import Entries, NameEntry, NameFile
 from launcher.storage.profile import Profile
@@ -39,15 +40,6 @@ class Move(NamedTuple):
     before: str
     after: str
     copied: bool  # what was stored for it may still be needed where it was
-
-
-class _EarlierRow(Struct):
-    name: str
-    files: tuple[str, ...]
-
-
-class _EarlierListing(Struct):
-    models: tuple[_EarlierRow, ...] = ()
 
 
 class _Index:
@@ -82,6 +74,7 @@ class Library:
         self.describer = Describer(lambda: self._readings.get(_FORMAT) or {})
         self._scanner = Scanner(self.describer)
         self._index = _Index(self._listings.get(_FORMAT) or Listing())
+        self._listed_by = (self._names.stamp, self._folders())
         self.scanned = False
         self.changed: Signal[[Listing]] = Signal()
         self.moved: Signal[[Sequence[Move]]] = Signal()  # just before `changed`
@@ -110,6 +103,14 @@ class Library:
         added = map(Root, self._paths(*self._settings.now.folders))
         return [*own, *known_stores(), *added, *self._opened]
 
+    def _folders(self) -> tuple[str | None, ...]:
+        return (self._settings.now.download_folder, *self._settings.now.folders)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the names or the folders have changed since the list was made."""
+        return self._listed_by != (file_stamp(self._names.path), self._folders())
+
     def current(self) -> Listing:
         """The list, after a scan only if a file or a folder has changed. A change among very many
         may show only in the next call."""
@@ -126,12 +127,14 @@ class Library:
 
     def rescan(self) -> Listing:
         with self._lock:
+            folders = self._folders()
             roots, stamps, found = self._find_all()
             if self._closed:
                 return self.listing
             listing = self._named(found)
             changed = listing != self.listing or not self.scanned
             self._index, self._basis, self.scanned = _Index(listing), (roots, stamps), True
+            self._listed_by = (self._names.stamp, folders)
             self._follow()
             if listing != self._listings.get(_FORMAT):
                 self._listings.put(_FORMAT, listing)
@@ -162,18 +165,12 @@ class Library:
 
         def assign(entries: Entries) -> list[NameEntry]:
             nonlocal models
-            before = self._earlier_names() if entries is None else None
+            before = earlier_names(self._profile.cache / "listing") if entries is None else None
             entries, models = naming.assign(entries, found.models, before)
             return entries
 
         self._names.change(assign)
         return replace(found, models=models)
-
-    def _earlier_names(self) -> dict[str, str]:
-        """By path, as they were last listed before any was recorded."""
-        listings = DiskCache(self._profile.cache / "listing", _EarlierListing)
-        earlier = filter(None, (listings.get(str(n)) for n in range(1, int(_FORMAT) + 1)))
-        return {row.files[0]: row.name for one in earlier for row in one.models if row.files}
 
     def _follow(self) -> None:
         """Compares with what this process knew: another may have seen the move first."""
@@ -254,6 +251,15 @@ class Library:
         now = replace(now, problem=now.problem or model.preset.refusal)
         of_the_files = ("size_bytes", "identity", "facts", "problem", "modified", "fingerprint")
         return replace(model, **{field: getattr(now, field) for field in of_the_files})
+
+    def followed(self, model: Model) -> Model:
+        """Like `fresh`, but if its files have changed, this takes those that now have its name."""
+        now = self.fresh(model)
+        if model.identity and now.identity != model.identity and self.named(model.name):
+            self.rescan()
+            listed = self.named(model.name)
+            return listed if listed and listed.path != model.path else now
+        return now
 
     def stand_in(self, key: str) -> Model:
         """For a model that is not listed: its drive may be away. This reads nothing."""

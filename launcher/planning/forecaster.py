@@ -191,7 +191,7 @@ class Forecaster:
             if detailed and not (destination or what_if.disk)
             else None
         )
-        return Inputs(
+        inputs = Inputs(
             model=model,
             machine=what_if.apply(machine),
             drive=replace(drive, kind=stated or drive.kind),
@@ -213,6 +213,14 @@ class Forecaster:
             loaded=tuple(self._holdings()),
             max_loaded_models=settings.max_loaded_models,
         )
+        if not self._learning.has_earlier_loads:
+            return inputs
+        return self.with_own_loads(inputs, engine_options(inputs, tuning, fit_of(inputs, tuning)))
+
+    def with_own_loads(self, inputs: Inputs, options: EngineOptions) -> Inputs:
+        """Adds the loads that an earlier release timed with these very options."""
+        self._learning.adopt_earlier_loads(inputs.model, options)
+        return dataclasses.replace(inputs, calibration=self._learning.calibration)
 
     def exact_fit(self, inputs: Inputs, tuning: Tuning, *, granted: bool = False) -> Fit:
         """Has the engine size this very placement, and moves layers off any overfull card.

@@ -16,7 +16,7 @@ from launcher.forecast.machine.machine import Card
 from launcher.forecast.memory.fit import Fit
 from launcher.forecast.memory.footprint import most_tokens, sample_contexts
 from launcher.forecast.memory.growth import GrowingContext
-from launcher.forecast.memory.ledger import Holding, held, room_beside
+from launcher.forecast.memory.ledger import Holding, room_beside
 from launcher.forecast.memory.placement import excess, usable_cards
 from launcher.forecast.memory.room import RAM, Demand, Room, capacity_of, within
 from launcher.forecast.sizing import demand_of, engine_options, fit_of, streaming_of
@@ -89,15 +89,12 @@ class LoadPlanner:
         self._forecaster = forecaster
 
     def size(self, target: Target, holdings: Sequence[Holding]) -> Sizing:
-        model, tuning = self._library.fresh(target.model), target.tuning
+        model, tuning = self._library.followed(target.model), target.tuning
         model.require_usable()
         if self._settings.now.rpc_hosts:
             self._dry_runs.devices()  # a host that is down must be named, not silently left out
         self._dry_runs.leave_cards()
         machine = self._forecaster.machine(holdings, max_age=0)
-        hosts = machine.rpc_hosts
-        foreign = self._dry_runs.taken() - held(holdings).keys()  # another supervisor's
-        machine = replace(machine, cards=tuple(c for c in machine.cards if c.name not in foreign))
         on_gpu, aside = bool(usable_cards(machine, tuning)), self._forecaster.is_aside()
         inputs = self._forecaster.inputs(model, tuning, machine=machine, ask=on_gpu, detailed=False)
         if aside and tuning.gpu_layers:
@@ -107,7 +104,6 @@ class LoadPlanner:
             inputs = self._forecaster.inputs(model, tuning, machine=machine, detailed=False)
         if inputs.failure:
             raise inputs.failure
-        inputs = dataclasses.replace(inputs, rpc_hosts=hosts)
         return Sizing(
             dataclasses.replace(target, model=model), inputs, demand_of(inputs, tuning), aside
         )
@@ -134,6 +130,7 @@ class LoadPlanner:
         elif found.cards:
             self._dry_runs.leave_cards()
         options = engine_options(inputs, tuning, found)
+        inputs = self._forecaster.with_own_loads(inputs, options)
         forecast = load_of(inputs, options, found)
         size, streams = bytes_to_read(inputs, options), options.streams_experts
         uncached = size - (cached.size if cached and not streams else 0)

@@ -14,6 +14,7 @@ from launcher.forecast.memory.room import Room, claim_of, with_runtime
 from launcher.hardware.types import Drive
 from launcher.models.layout import Buffers
 from launcher.residency.policy.target import Target
+from launcher.waits.reasons import Reason
 from launcher.worker.messages import Load
 
 Stage = Literal["cold", "loading", "ready", "stopping"]
@@ -41,7 +42,7 @@ class Resident:
 
     target: Target
     plan: LoadPlan
-    reason: str
+    reason: Reason
     pid: int
     times: LoadTimes
     buffers: Buffers
@@ -91,7 +92,7 @@ class Status:
 
     stage: Stage = "cold"
     target: Target | None = None  # None only if no model has been asked for
-    reason: str | None = None  # for the last load or unload
+    reason: Reason | None = None  # for the last load or unload
     failure: PreheatError | None = None
     pinned: Target | None = None  # how it is kept warm, while Keep warm is in force
     busy: bool = False
@@ -123,7 +124,10 @@ class Snapshot:
 
     models: dict[str, Status] = field(default_factory=dict)
     kept: tuple[Target, ...] = ()  # in the order in which Keep warm was turned on
-    holdings: tuple[Holding, ...] = ()
+    holdings: tuple[Holding, ...] = ()  # these also count the generated models of a measurement
+    on_battery: bool = False
+    aside_for: str | None = None  # the program that has been given the card
+    displaced: tuple[Target, ...] = ()  # the models that have stepped aside for it
 
     def of(self, path: str | None) -> Status:
         return self.models.get(path or "", _UNKNOWN)
@@ -138,8 +142,13 @@ class Snapshot:
         return [status.resident for status in self.models.values() if status.resident]
 
     @property
+    def trials(self) -> list[Holding]:
+        return [holding for holding in self.holdings if holding.path not in self.models]
+
+    @property
     def is_working(self) -> bool:
-        return any(status.busy or status.stage == "loading" for status in self.models.values())
+        working = (status.busy or status.stage == "loading" for status in self.models.values())
+        return any(working) or bool(self.trials)
 
     @property
     def foremost(self) -> Status:

@@ -11,6 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from launcher.app.watches.profile import ProfileWatch
 from launcher.common.errors import PreheatError
 from launcher.server.exchange import begin_exchange
 from launcher.server.wire import error_response
@@ -86,15 +87,16 @@ def _check_key(headers: Headers, settings: Settings) -> None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: SettingsFile) -> None:
+    def __init__(self, app: ASGIApp, settings: SettingsFile, watch: ProfileWatch) -> None:
         self._app = app
+        self._watch = watch
         self._settings = settings
         self._host = settings.now.host
 
     async def _current_settings(self) -> Settings:
         """A listener that is open to the network needs a key, whatever host is set later."""
-        if self._settings.is_stale:
-            await asyncio.to_thread(self._settings.reload)
+        if self._watch.is_stale:
+            await asyncio.to_thread(self._watch.catch_up)
         now = self._settings.now
         return now if is_loopback(self._host) else replace(now, host=self._host)
 

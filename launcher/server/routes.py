@@ -115,4 +115,4 @@ def application(app: Preheat) -> ASGIApp:
         exception_handlers=dict.fromkeys((PreheatError, HTTPException, Exception), _failed),
     )
     starlette.state.core = app
-    return Guard(_with_last_words(starlette), app.settings)
+    return Guard(_with_last_words(starlette), app.settings, app.profile_watch)

@@ -1,6 +1,7 @@
 """Everything by which other programs reach a running Preheat."""
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from launcher.app import Preheat
@@ -34,13 +35,13 @@ class Server:
         endpoint = self._endpoint
         return endpoint.url if endpoint else None
 
-    def take_orders(self) -> None:
-        """From `preheat status`, `load`, `keep`, `unload` and `aside`."""
+    def take_orders(self, show: Callable[[str], None] | None = None) -> None:
+        """Listens for the terminal's commands, and for a second start of the window."""
         from launcher.server.control.listener import ControlListener
         from launcher.server.control.orders import Orders
 
         app = self._app
-        orders = Orders(app.settings, app.library, app.selection, app.residents, app.aside)
+        orders = Orders(app, show)
         with self._lock:
             try:
                 if not self._closed:
@@ -58,12 +59,17 @@ class Server:
 
                 self._endpoint = Endpoint(self._app)
 
-    def close(self) -> None:
+    def stop_orders(self) -> None:
         with self._lock:
             self._closed = True
+            control, self._control = self._control, None
+            if control:
+                control.close()
+
+    def close(self) -> None:
+        self.stop_orders()
+        with self._lock:
             self._close_endpoint()
-            if self._control:
-                self._control.close()
 
     def _close_endpoint(self) -> None:
         endpoint, self._endpoint = self._endpoint, None

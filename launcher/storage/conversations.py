@@ -7,15 +7,15 @@ counts with its full size from the start, and is kept only if the rules are stil
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from launcher.common.errors import PreheatError, os_reason, write_error
-from launcher.common.files import write_atomically
+from launcher.common.files import locked, write_atomically
 from launcher.storage.json_file import JsonFile
 
 SUFFIX = ".prompt"
@@ -74,7 +74,7 @@ class Conversations:
     def suspend(self) -> None:
         """Stops all saving until the next `set_limit`, and deletes nothing."""
         try:
-            with self._locked():
+            with locked(self.folder, _LOCK_SECONDS):
                 self._write(Rules(0, self.rules().epoch))
         except OSError as error:
             raise write_error(self.folder, error) from error
@@ -84,7 +84,7 @@ class Conversations:
         if not self._files():
             return
         try:
-            with self._locked():
+            with locked(self.folder, _LOCK_SECONDS):
                 for path in self._files():
                     if not path.name.startswith(prefixes):
                         path.unlink(missing_ok=True)
@@ -97,7 +97,7 @@ class Conversations:
     def tidy(self) -> None:
         """Removes the drafts of workers that were killed, and whatever is over the limit."""
         if self._files():
-            with suppress(OSError), self._locked():
+            with suppress(OSError, PreheatError), locked(self.folder, _LOCK_SECONDS):
                 self._make_room(self.rules().limit, drafts_too=True)
 
     def save(
@@ -124,7 +124,7 @@ class Conversations:
         draft = self.folder / f"{name}.{size}.{os.getpid()}{_DRAFT}"
         path = self.folder / (name + SUFFIX)
         try:
-            with self._locked():
+            with locked(self.folder, _LOCK_SECONDS):
                 rules = self.rules()
                 if rules.epoch != epoch or size > rules.limit:
                     return None
@@ -135,9 +135,9 @@ class Conversations:
                 self.folder.mkdir(mode=0o700, exist_ok=True)
                 draft.touch(0o600)
             write(draft)
-            with self._locked():
+            with locked(self.folder, _LOCK_SECONDS):
                 return draft.rename(path) if self.rules() == rules else None
-        except OSError:
+        except (OSError, PreheatError):
             return None
         finally:
             _remove(draft)
@@ -150,14 +150,6 @@ class Conversations:
                     found[path] = path.stat()
         return found
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock  # slow to import, and start-up does without
-
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
-            yield
-
     def _write(self, rules: Rules) -> None:
         try:
             write_atomically(self._rules_file, msgspec.json.encode(rules), private=True)
@@ -167,7 +159,7 @@ class Conversations:
     def _change(self, rules: Rules) -> None:
         earlier = self.rules()
         try:
-            with self._locked():
+            with locked(self.folder, _LOCK_SECONDS):
                 self._write(rules)
                 room = rules.limit if rules.epoch == earlier.epoch else 0
                 self._make_room(room, drafts_too=True)

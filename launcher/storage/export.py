@@ -10,7 +10,7 @@ from launcher.common.files import replacing
 from launcher.common.phases import REQUEST_PHASES
 from launcher.waits.records import RequestRecord
 
-_PLAIN = ("model", "client", "outcome", "start", "load_reason")
+_PLAIN = ("model", "client", "outcome", "start")
 _COUNTS = ("prompt_tokens", "reused_tokens", "output_tokens", "tokens_per_second")
 # New columns go last.
 _PHASES = tuple(phase for phase in REQUEST_PHASES if phase not in ("grow", "prefill_disk"))
@@ -32,7 +32,7 @@ def write_csv(path: Path, records: Iterable[RequestRecord]) -> None:
         writer, quoting = csv.writer(stream), csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         timings = [f"{name}_seconds" for name in ("ttft", *_PHASES, "paid_ahead")]
         later = ["grow_seconds", *_LATER, "prefill_disk_seconds"]
-        writer.writerow(["time", *_PLAIN, *timings, *_COUNTS, "cause", *later])
+        writer.writerow(["time", *_PLAIN, "load_reason", *timings, *_COUNTS, "cause", *later])
         for record in records:
             answered = record.ttft is not None
             disk = record.phases.get("prefill_disk", 0.0)  # that column is a part of `prefill`
@@ -40,6 +40,7 @@ def write_csv(path: Path, records: Iterable[RequestRecord]) -> None:
             row = [
                 datetime.fromtimestamp(record.at, UTC).isoformat(timespec="seconds"),
                 *(getattr(record, name) for name in _PLAIN),
+                str(record.load_reason) if record.load_reason else None,
                 record.ttft,
                 *(phases.get(phase, 0.0) if answered else None for phase in _PHASES),
                 sum(record.paid_ahead.values()) if answered else None,

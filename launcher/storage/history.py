@@ -15,9 +15,10 @@ import msgspec
 from launcher.common.errors import PreheatError
 from launcher.common.files import set_aside
 from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
+from launcher.storage.migrations.history import from_schema_1
 from launcher.waits.records import RequestRecord, Transition
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _PAGE = 250
 
 
@@ -30,12 +31,6 @@ _TABLES: dict[type, str] = {
     ReadSample: "reads",
     Trial: "trials",
 }
-_SCHEMA = "".join(
-    f"CREATE TABLE IF NOT EXISTS {table} "
-    "(id INTEGER PRIMARY KEY, at REAL NOT NULL, model TEXT NOT NULL, data TEXT NOT NULL);"
-    f"CREATE INDEX IF NOT EXISTS {table}_by_model ON {table} (model, id);"
-    for table in _TABLES.values()
-)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
@@ -43,17 +38,35 @@ class _TooNewError(Exception):
     pass
 
 
+def _version(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > SCHEMA_VERSION:
+        raise _TooNewError("it is from a newer Preheat")
+    return version
+
+
+def _create_or_upgrade(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if _version(connection) == 1:  # read again, as another Preheat may have been first
+            from_schema_1(connection)
+        for table in _TABLES.values():
+            connection.execute(
+                f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, "
+                "at REAL NOT NULL, model TEXT NOT NULL, data TEXT NOT NULL)"
+            )
+            connection.execute(
+                f"CREATE INDEX IF NOT EXISTS {table}_by_model ON {table} (model, id)"
+            )
+        connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+
 def _connect(path: Path | str) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=5, check_same_thread=False)
     connection.text_factory = bytes
     try:
-        version = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > SCHEMA_VERSION:
-            raise _TooNewError("it is from a newer Preheat")
-        if version < SCHEMA_VERSION:
-            connection.executescript(
-                f"BEGIN IMMEDIATE; {_SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
-            )
+        if _version(connection) < SCHEMA_VERSION:
+            _create_or_upgrade(connection)
     except Exception:
         connection.close()
         raise
@@ -133,6 +146,21 @@ class History:
         return [
             (number, row) for number, (of, row) in enumerate(rows, first) if model in (None, of)
         ]
+
+    def outside_changes(self) -> int | None:
+        """Returns a number that changes whenever another process writes."""
+        with self._lock:
+            rows = self._attempt(partial(_fetch, "PRAGMA data_version", ()))
+        return rows[0][0] if rows else None
+
+    def rekey_loads(self, before: str, after: str) -> None:
+        def update(connection: sqlite3.Connection) -> None:
+            with connection:
+                query = "UPDATE loads SET data = replace(data, ?, ?) WHERE instr(data, ?)"
+                connection.execute(query, (before, after, before))
+
+        with self._lock:
+            self._attempt(update)
 
     def flush(self) -> None:
         """Raises if rows are still waiting after another try."""

@@ -117,7 +117,9 @@ class JsonFile(Generic[T]):
         )
 
 
-def require_version(path: Path, stored: Any, newest: int) -> None:
-    version = stored.get("version", newest) if isinstance(stored, dict) else newest
-    if msgspec.convert(version, int, strict=False) > newest:
+def require_version(path: Path, stored: Any, newest: int) -> int:
+    """Returns the file's format. One that names none is of the first."""
+    named = stored.get("version", 1) if isinstance(stored, dict) else 1
+    if (version := msgspec.convert(named, int, strict=False)) > newest:
         raise PreheatError(f"{path} is from a newer Preheat. Update Preheat to use it.")
+    return version

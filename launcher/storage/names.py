@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from launcher.common.errors import PreheatError
-from launcher.common.files import locked, write_atomically
+from launcher.common.files import file_stamp, locked, write_atomically
 from launcher.storage.json_file import JsonFile, require_version
 
 FORMAT_VERSION = 1
@@ -50,6 +50,7 @@ class NameFile:
         self._notify = notify
         self._seen: Entries = None
         self.entries: Entries = None
+        self.stamp = file_stamp(path)  # of the file that `entries` are from
         with suppress(PreheatError):
             self._read()
 
@@ -72,7 +73,7 @@ class NameFile:
                 self._read()
                 changed = changed if self.entries is before else change(self.entries)
                 write_atomically(self.path, msgspec.json.encode(_Stored(FORMAT_VERSION, changed)))
-                self._seen = changed
+                self._seen, self.stamp = changed, file_stamp(self.path)
         except PreheatError as error:
             self._failed(error, must_last)
         self.entries = changed
@@ -83,6 +84,7 @@ class NameFile:
         self._notify(f"{error.message} Until then, new names last only for this run.")
 
     def _read(self) -> None:
+        self.stamp = file_stamp(self.path)
         stored = self._file.read()
         if stored is not None and stored != self._seen:
             self._seen = self.entries = stored

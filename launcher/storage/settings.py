@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,15 +16,16 @@ from msgspec.structs import replace
 
 from launcher.chat.requests import CheckedSampling
 from launcher.common.errors import PreheatError
-from launcher.common.files import locked, write_atomically
-from launcher.common.parsing import stored_duration
+from launcher.common.files import file_stamp, locked, write_atomically
+from launcher.common.parsing import parse_duration
 from launcher.common.signal import Signal
 from launcher.common.units import GIB
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.tuning import Tuning
 from launcher.storage.json_file import BadKeyError, JsonFile, require_version
+from launcher.storage.migrations.settings import from_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_PORT = 11435
 MOST_LOADED_MODELS = 16
 _SETS = ("folders", "step_aside_for", "allowed_origins", "allowed_hosts")
@@ -40,8 +40,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     sampling: dict[str, CheckedSampling] = {}  # by its key, for what a request leaves open
     system_prompts: dict[str, str] = {}  # likewise
     drive_classes: dict[str, str] = {}  # by mount point, in place of what is detected
-    pinned: str | None = None  # the key of the model for which Keep warm was last turned on
-    also_pinned: tuple[str, ...] = ()  # the others that are kept warm, earliest first
+    kept: tuple[str, ...] = ()  # the keys of the models that are kept warm, earliest first
     max_loaded_models: Annotated[int, Meta(ge=1, le=MOST_LOADED_MODELS)] = 4
     idle: str = "5 min"  # in words, because tools disagree on whether 0 means "now" or "never"
     warm_up: bool = True
@@ -69,7 +68,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     theme: Literal["system", "light", "dark"] = "system"
 
     def __post_init__(self) -> None:
-        stored_duration(self.idle)
+        parse_duration(self.idle)
         for kind in set(self.drive_classes.values()) - set(DRIVE_CLASSES):
             raise PreheatError(
                 f"“{kind}” is not a drive class. Use one of {', '.join(DRIVE_CLASSES)}."
@@ -88,17 +87,13 @@ class Settings(Struct, frozen=True, kw_only=True):
         return any(getattr(self, key) != getattr(other, key) for key in keys)
 
     @property
-    def kept(self) -> tuple[str, ...]:
-        return (*self.also_pinned, self.pinned) if self.pinned else self.also_pinned
-
-    @property
     def conversation_room(self) -> int:
         """The bytes that saved conversations may take."""
         return self.conversations_limit_bytes if self.resume_conversations else 0
 
     @property
     def idle_seconds(self) -> float:
-        seconds = stored_duration(self.idle)
+        seconds = parse_duration(self.idle)
         return math.inf if seconds is None else seconds
 
 
@@ -151,13 +146,6 @@ def _with_changes(stored: dict[str, Any], changes: list[_Change]) -> dict[str, A
     return stored
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return None
-
-
 class SettingsFile:
     """A change touches only its own keys, so other programs' changes and unknown keys stay.
 
@@ -192,7 +180,7 @@ class SettingsFile:
     @property
     def is_stale(self) -> bool:
         """Whether `reload` may find something new. This does not open the file."""
-        return self.fault is not None or _stamp(self._path) != self._stamp
+        return self.fault is not None or file_stamp(self._path) != self._stamp
 
     def reload(self) -> None:
         """Takes up the file as it is now. Overrides and unsaved changes stay.
@@ -200,7 +188,7 @@ class SettingsFile:
         A file that has gone changes nothing, because editors remove it for a moment as they save.
         """
         with self._disk_lock:
-            stamp, earlier, fault = _stamp(self._path), self.fault, None
+            stamp, earlier, fault = file_stamp(self._path), self.fault, None
             try:
                 self._read()
             except PreheatError as error:
@@ -256,7 +244,7 @@ class SettingsFile:
                 return
             with locked(self._path, 2):
                 self._read()
-                stored = _with_changes({"version": FORMAT_VERSION, **self._stored}, changes)
+                stored = _with_changes({"version": FORMAT_VERSION} | self._stored, changes)
                 text = json.dumps(stored, indent=2, default=msgspec.to_builtins)
                 write_atomically(self._path, text.encode() + b"\n", private=True)  # for the API key
             with self._lock:
@@ -289,7 +277,8 @@ class SettingsFile:
     def _checked(self, stored: Any) -> dict[str, Any]:
         if not isinstance(stored, dict):
             raise ValueError("it is not a JSON object")
-        require_version(self._path, stored, FORMAT_VERSION)
+        if require_version(self._path, stored, FORMAT_VERSION) < FORMAT_VERSION:
+            stored = from_format_1(stored) | {"version": FORMAT_VERSION}
         for key, value in stored.items():
             _check(key, value)
-        return stored
+        return dict(stored)

@@ -12,9 +12,12 @@ from launcher.forecast.time.load import workload_of
 from launcher.forecast.time.load_key import load_key
 from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
 from launcher.forecast.time.speed import Learned, Reply, learn_speeds
+from launcher.models.layout import EngineOptions
+from launcher.models.model import Model
 from launcher.residency.status import Resident
 from launcher.storage.checks import CheckFile
 from launcher.storage.history import History
+from launcher.storage.migrations.history import EARLIER_KEY, earlier_load_key
 from launcher.storage.profile import Profile
 from launcher.storage.settings import SettingsFile
 from launcher.waits.records import RequestRecord
@@ -40,6 +43,7 @@ class Learning:
         self._history = history
         self._lock = threading.Lock()
         self._calibration: Calibration | None = None
+        self._outside_changes: int | None = None  # of the history, as of that calibration
         self._speeds: tuple[Learned, dict[str, Check]] | None = None  # and the checks before them
         self.changed: Signal[[]] = Signal()
 
@@ -57,9 +61,14 @@ class Learning:
         return self._speeds[0] if self._speeds else Learned()
 
     @property
+    def build(self) -> str:
+        """The name of the engine build that is in use."""
+        return self._profile.build(self._settings.now.engine)
+
+    @property
     def checks(self) -> dict[str, Check]:
         """Those of the engine in use, by device."""
-        engine = (self._profile.build(self._settings.now.engine), ENGINE_VERSION)
+        engine = (self.build, ENGINE_VERSION)
         return {c.device: c for c in self._checks.all() if (c.build, c.engine_version) == engine}
 
     def add_check(self, check: Check) -> None:
@@ -74,7 +83,28 @@ class Learning:
         if resident.plan.first_use_of:
             self._compiled.put(resident.plan.first_use_of, True)
 
+    @property
+    def has_earlier_loads(self) -> bool:
+        return any(load.key.startswith(EARLIER_KEY) for load in self.calibration.loads)
+
+    def adopt_earlier_loads(self, model: Model, options: EngineOptions) -> None:
+        """Finishes the migration of this model's loads with these options."""
+        if self.calibration.loads_of(earlier := earlier_load_key(model, options)):
+            self._history.rekey_loads(earlier, load_key(model, options))
+            self._calibration = self._calibrate()
+
+    def follow(self) -> None:
+        """Takes up what another process has measured since this one last looked."""
+        if self._calibration is None:
+            return
+        if self._history.outside_changes() != self._outside_changes:
+            self._refresh()
+        elif self._speeds and self._speeds[1] != self.checks:
+            self.learn_speeds()
+            self.changed.emit()
+
     def _calibrate(self) -> Calibration:
+        self._outside_changes = self._history.outside_changes()
         return Calibration(
             self._history.latest(LoadSample, _LOADS),
             self._history.latest(ReadSample, _READS),

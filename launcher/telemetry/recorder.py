@@ -22,6 +22,7 @@ from launcher.telemetry.cpu import CpuRivals, Reading
 from launcher.telemetry.learning import Learning
 from launcher.telemetry.paging import PagingWatch
 from launcher.waits.diagnosis import Evidence, diagnose, is_slow
+from launcher.waits.reasons import Reason
 from launcher.waits.records import RequestRecord, Transition, summarize
 
 _log = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ class Recorder:
         if not disturbed:
             self._learning.add_load(resident)
 
-    def _unloaded(self, target: Target, reason: str, at: float) -> None:
+    def _unloaded(self, target: Target, reason: Reason, at: float) -> None:
         self._transition(Transition(at, target.model.name, "unload", reason))
         self._learning.learn_speeds()
 

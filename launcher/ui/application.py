@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 
@@ -18,7 +19,7 @@ from launcher.app.log import start_logging
 from launcher.common.errors import own_fault
 from launcher.common.parsing import parse_path
 from launcher.storage.profile import Profile
-from launcher.ui.shell.single_instance import SingleInstance
+from launcher.ui.shell.single_instance import claim_window
 from launcher.ui.shell.window import Window
 
 _log = logging.getLogger(__name__)
@@ -87,17 +88,14 @@ def run(model: str | None, *, minimized: bool) -> int:
     if model and os.path.lexists(parse_path(model)):
         model = str(parse_path(model))  # the first instance has another working folder
     profile = Profile.current()
-    instance = SingleInstance(profile)
-    if not instance.claim(model or ""):
-        return 0
-    start_logging(profile.log)
-    window = Window(Preheat(profile))
+    with ExitStack() as running:
+        if not claim_window(profile, model or "", running):
+            return 0
+        start_logging(profile.log)
+        return _run_window(qt, Window(Preheat(profile)), model or "", minimized=minimized)
 
-    def summon(text: str) -> None:
-        window.bring_forward()
-        if text:
-            window.open_model(text)
 
+def _run_window(qt: QApplication, window: Window, model: str, *, minimized: bool) -> int:
     def report(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
@@ -105,7 +103,6 @@ def run(model: str | None, *, minimized: bool) -> int:
         window.messages.add(own_fault(error).message)
 
     sys.excepthook = report
-    instance.summoned.connect(summon)
     if minimized:
         window.start()
         QTimer.singleShot(
@@ -118,14 +115,12 @@ def run(model: str | None, *, minimized: bool) -> int:
             ),
         )
     else:
-        summon(model or "")
+        window.summon(model)
     sockets = _quit_on_signals(qt)
     try:
         return qt.exec()
     finally:
-        instance.stop_answering()
         window.shut_down()
-        instance.release()
         signal.set_wakeup_fd(-1)
         for end in sockets:
             end.close()

@@ -10,6 +10,7 @@ from msgspec import Struct
 from launcher.common.phases import LOAD_PHASES, REQUEST_PHASES
 from launcher.common.units import seconds_text
 from launcher.forecast.time.speed import Traffic
+from launcher.waits.reasons import Reason, Why
 
 Start = Literal["first", "hidden", "steady"]  # hidden: loaded, but paged out
 _ENOUGH_TOKENS = 8
@@ -24,24 +25,10 @@ class Cause(Struct, frozen=True):
 
 
 class Transition(Struct, frozen=True):
-    """Its reason is stored in words, so those below are part of the format."""
-
     at: float
     model: str
     kind: Literal["load", "unload"]
-    reason: str
-
-    @property
-    def by_idle_time(self) -> bool:
-        return self.reason.startswith("it was idle for")
-
-    @property
-    def by_keep_alive(self) -> bool:
-        return self.reason.startswith(("a client's keep_alive", "a client unloaded"))
-
-    @property
-    def by_another_model(self) -> bool:
-        return self.reason.endswith(("took its place", "another model was asked for"))
+    reason: Reason
 
 
 class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -56,7 +43,7 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     phases: dict[str, float] = {}  # they add up to `ttft`
     paid_ahead: dict[str, float] = {}  # of a first request: the part of the load before it came
     forecast: dict[str, float] = {}  # of that load
-    load_reason: str | None = None
+    load_reason: Reason | None = None
     prompt_tokens: int | None = None
     reused_tokens: int | None = None
     output_tokens: int | None = None
@@ -88,7 +75,8 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     @property
     def was_loaded_ahead(self) -> bool:
         """Not if another request caused the load: then someone did wait for it."""
-        return bool(self.paid_ahead) and not (self.load_reason or "").startswith("a request came")
+        for_a_request = self.load_reason is not None and self.load_reason.code == Why.REQUEST
+        return bool(self.paid_ahead) and not for_a_request
 
     @property
     def disturbed(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from launcher.common.units import about_text, counted
 from launcher.forecast.memory.room import Demand, Room
+from launcher.waits.reasons import Why
 from launcher.waits.records import RequestRecord, Transition
 from launcher.waits.totals import usual_loads
 
@@ -102,7 +103,7 @@ class Replay:
         now: float,
     ) -> None:
         used = [record for record in records if record.wait]
-        forced = [t for t in transitions if t.kind == "unload" and not t.by_idle_time]
+        forced = [t for t in transitions if t.kind == "unload" and t.reason.code != Why.IDLE]
         # A request counts from when it was served, which is after any unload that it caused.
         self._events: list[tuple[float, RequestRecord | Transition]] = [(t.at, t) for t in forced]
         self._events += [(record.began + record.wait, record) for record in used]
@@ -118,7 +119,7 @@ class Replay:
         for at, event in self._events:
             if isinstance(event, Transition):
                 memory.expire(at)
-                if not (event.model in kept and event.by_keep_alive):
+                if not (event.model in kept and event.reason.is_a_client_s_wish):
                     memory.unload(event.model, at)
                 continue
             if event.run != run:

@@ -21,7 +21,7 @@ _KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": l
 
 def _metadata_overrides(options: EngineOptions) -> Any:
     """Returns values that the engine takes in place of the file's. An empty key ends them."""
-    overrides = (llama.llama_model_kv_override * 2)()
+    overrides: Any = (llama.llama_model_kv_override * 2)()
     if options.pre_tokenizer:
         overrides[0].tag = llama.LLAMA_KV_OVERRIDE_TYPE_STR
         overrides[0].key = b"tokenizer.ggml.pre"

@@ -8,7 +8,7 @@ from llama_cpp import llama_cpp as llama
 from launcher.chat.go.prompt import GoTemplate
 from launcher.chat.template import Template
 from launcher.common.errors import PreheatError
-from launcher.worker import engine
+from launcher.worker.insides.errors import failure
 from launcher.worker.messages import Inspected
 from launcher.worker.vocabulary import Vocabulary
 
@@ -32,7 +32,7 @@ def inspect(path: str, go_template: str | None = None) -> Inspected:
     params, no_devices = llama.llama_model_default_params(), (ctypes.c_void_p * 1)()
     params.vocab_only, params.devices = True, ctypes.addressof(no_devices)
     if not (model := llama.llama_model_load_from_file(path.encode(), params)):
-        raise engine.failure()
+        raise failure()
     try:
         vocabulary = Vocabulary(model)
         try:

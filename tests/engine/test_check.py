@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from launcher import ENGINE_VERSION
-from launcher.app.tasks import check as check_task
+from launcher.app.tasks.measuring import devices as check_task
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
 from launcher.forecast.estimating import estimate_of

@@ -13,6 +13,7 @@ from launcher.residency.policy.target import Needs
 from launcher.residency.process.job import Outcome
 from tests.support import shapes
 from tests.support.prompts import say, unload, words
+from tests.support.status import last_status
 from tests.support.talk import GREEDY
 from tests.support.waiting import wait_for
 

@@ -15,6 +15,7 @@ from launcher.common.units import GIB, MIB
 from launcher.hardware.types import Ram
 from launcher.models.layout import EngineOptions
 from launcher.models.tuning import Tuning
+from launcher.waits.reasons import Reason, Why
 from launcher.worker.experts import stream
 from launcher.worker.experts.table import ExpertTable, spans_to_load
 from launcher.worker.experts.usage import Usage
@@ -36,7 +37,7 @@ def test_it_answers_the_same_and_says_what_it_waited_for(app, add_model, monkeyp
     app.settings.update(resume_conversations=False)
     tuning = Tuning(context=2048, repack=False)
     usual = ask(app, model, PROMPT, tuning=tuning)
-    app.residents.unload(None, "done")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     short_of_ram(app, monkeypatch)
     app.hardware.evict(model.files)
@@ -54,7 +55,7 @@ def test_it_answers_the_same_and_says_what_it_waited_for(app, add_model, monkeyp
     app.telemetry.export_csv(tmp_path / "h.csv")
     *_, row = csv.DictReader((tmp_path / "h.csv").read_text("utf-8-sig").splitlines())
     assert 0 < float(row["prefill_disk_seconds"]) < float(row["prefill_seconds"])
-    app.residents.unload(None, "done")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     assert len(Usage(streamed.resident.plan.command.expert_usage).scores) > SHAPE.layers * 2
 

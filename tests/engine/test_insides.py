@@ -39,7 +39,8 @@ def compile_claims(claims):
     lines += [f'static_assert({claim}, "{claim}");' for claim in claims]
     includes = [f"-I{upstream.source() / folder}" for folder in FOLDERS]
     command = [compiler, "-std=c++17", "-w", "-fsyntax-only", *includes, "-x", "c++", "-"]
-    return subprocess.run(command, input="\n".join(lines), text=True, capture_output=True).stderr
+    source = "\n".join(lines)
+    return subprocess.run(command, input=source, text=True, capture_output=True, check=False).stderr
 
 
 def test_the_copied_structures_compile_against_the_engine_s_headers():

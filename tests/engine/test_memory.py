@@ -14,6 +14,7 @@ from launcher.forecast.machine.machine import WhatIf
 from launcher.forecast.sizing import fit_of
 from launcher.models.header import tensor_types
 from launcher.models.tuning import Tuning
+from launcher.waits.reasons import Reason, Why
 from tests.support import shapes
 from tests.support.rpc import MARGIN
 from tests.support.talk import ask, generate
@@ -35,7 +36,7 @@ def assert_plan_matches_load(app, model, tuning, caplog):
         resident = (
             app.residents.submit(model, generate(tokens=1), "test", exactly=tuning).wait().resident
         )
-        app.residents.unload(None, "done")
+        app.residents.unload(None, Reason(Why.USER_UNLOADED))
         log = wait_for(
             lambda: next(
                 (m for m in caplog.messages if m.startswith(f"Worker {resident.pid} ")), None

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.engine
 
 def test_a_game_pages_the_model_out_and_keep_warm_brings_it_back(rpc, add_model, monkeypatch):
     (host,) = rpc(12 * GIB)
-    win32, events, step = FakeWin32(monkeypatch, name=host), [], scheduler.step
+    win32, events, step = FakeWin32(monkeypatch, name=host), [], scheduler.schedule
     monkeypatch.setattr(
         scheduler,
         "step",

@@ -15,6 +15,7 @@ from launcher.common.units import GIB, MIB
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
 from launcher.residency.policy.events import Heartbeat
+from launcher.waits.reasons import Reason, Why
 from launcher.worker.prompts import files
 from tests.support import shapes
 from tests.support.prompts import from_scratch, say, tokens, turn, unload, words
@@ -260,7 +261,7 @@ def test_the_cap_holds_at_every_moment_with_several_models(app, add_model):
         while not job.outcome:
             sizes.append(app.conversations.size())
             time.sleep(0.002)
-    app.residents.unload(None, "asked")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     while last_status(app).stage != "cold":
         sizes.append(app.conversations.size())
     assert cap / 2 < max(sizes) <= cap

@@ -48,7 +48,7 @@ class Clock:
             self.app._paging.look()
             self.app.aside.look()
         self.app.residents.await_unloads()
-        return self.app.residents.aside_for
+        return self.app.residents.snapshot.aside_for
 
 
 def warm(app, model):
@@ -79,7 +79,7 @@ def test_a_listed_program_gets_the_machine_and_the_conversation_survives(app, ad
         assert clock.look() == "quest.py"
         assert clock.look(100) == "quest.py"
         assert app.residents.snapshot.holdings == ()
-        assert last_status(app).reason == "quest.py started"
+        assert str(last_status(app).reason) == "quest.py started"
         if app.hardware.evict(kept.files):
             wait_for(
                 lambda: (
@@ -101,7 +101,7 @@ def test_a_long_read_into_the_page_cache_does_not_delay_it(app, tiny, tmp_path, 
     app.start()
     assert reading.wait(60)
     with playing(tmp_path / "quest.py"):
-        wait_for(lambda: app.residents.aside_for, 30)
+        wait_for(lambda: app.residents.snapshot.aside_for, 30)
         over.set()
 
 
@@ -138,7 +138,7 @@ def test_a_program_that_pushes_it_off_the_card(rpc, add_model, monkeypatch, tmp_
                 win32.processes = {4: (900 * MIB, 0), rival.pid: (theirs * MIB, 0)}
                 win32.processes |= dict.fromkeys(pids, (ours * MIB, 0))
                 clock.look()
-            return app.residents.aside_for
+            return app.residents.snapshot.aside_for
 
         replay((0, 0))
         app.residents.keep(model)

@@ -4,6 +4,7 @@ import pytest
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError
+from launcher.common.files import locked
 from launcher.hub import download
 from launcher.models.synthetic import write_model
 from tests.support import shapes
@@ -104,7 +105,10 @@ def test_two_preheats_lose_nothing_of_each_other_s(app, hub, versions):
         begin(app, orders[0]), begin(other, orders[1])
     with Preheat() as third:
         assert list(third.downloads.transfers) == orders
-        with download.exclusively(orders[1].path), pytest.raises(PreheatError, match="Another"):
+        with (
+            locked(orders[1].path, 0, transient=True),
+            pytest.raises(PreheatError, match="Another"),
+        ):
             third.downloads.discard(orders[1])
     assert fetch(app, orders[0]) == versions[0]
     with Preheat() as fourth:

@@ -6,7 +6,7 @@ import pytest
 
 from launcher.common.units import GIB, MIB
 from launcher.residency.policy import events as e
-from launcher.residency.policy.aside import Aside, CardUse, Claimant, observe
+from launcher.residency.policy.aside import CardUse, Claimant, Contest, observe
 from tests.support.world import World
 
 GAME, PUSHER = Claimant("listed", "game"), Claimant("pressure", "game")
@@ -14,7 +14,7 @@ GAME, PUSHER = Claimant("listed", "game"), Claimant("pressure", "game")
 
 def replay(trace):
     """Of pairs of a claimant and whether the card is free. Gives the times at which it moved."""
-    aside, moves = Aside(), []
+    aside, moves = Contest(), []
     for step, (claimant, free) in enumerate(trace):
         before, aside = aside, observe(aside, claimant, free, 2.0 * step)
         if bool(before.claimant) != bool(aside.claimant):

@@ -23,6 +23,7 @@ from launcher.residency.policy import instance, kept
 from launcher.residency.process import supervisor
 from launcher.residency.process.job import Outcome
 from launcher.residency.process.query_worker import QueryWorker
+from launcher.waits.reasons import Reason, Why
 from launcher.worker.messages import DryRun
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060
@@ -284,7 +285,7 @@ def test_a_listener_that_raises_disturbs_nothing(app, tiny):
     outcome = app.residents.submit(tiny, generate(), "test", fail).wait(60)
     assert outcome.finished.output_tokens == 8
     assert sum(isinstance(event[0], str | Outcome) for event in heard) == 9
-    app.residents.unload(None, "asked")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     app.telemetry.flush()
     assert (psutil.pid_exists(outcome.resident.pid), len(app.telemetry.requests())) == (False, 1)

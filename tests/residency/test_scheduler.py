@@ -9,6 +9,7 @@ from launcher.models.tuning import Tuning
 from launcher.residency.policy import events as e
 from launcher.residency.policy import instance, kept, scheduler
 from launcher.residency.policy.target import Needs
+from launcher.waits.reasons import Reason, Why
 from tests.support.world import CRASH, Growing, World, target
 
 
@@ -60,7 +61,12 @@ def test_a_heartbeat_does_not_count_as_use(world):
 
 def test_keep_warm_beats_the_timer_and_a_client_and_its_end_restarts_the_timer(world):
     world.keep("A")
-    assert world.serve(1, keep_alive=0) + world(e.Release("A", "asked")) + world.after(1e6) == []
+    assert (
+        world.serve(1, keep_alive=0)
+        + world(e.Release("A", Reason(Why.USER_UNLOADED)))
+        + world.after(1e6)
+        == []
+    )
     world(e.Unkeep("A"))
     assert world.unloads_at("A") == world.now + 10
 
@@ -80,15 +86,20 @@ def test_a_request_during_a_stop_is_served_after_it(world):
 
 def test_unload_is_obeyed_while_starting_and_under_a_hung_request(world):
     world.submit(1)
-    assert kinds(world(e.Unload("A", "asked"))) == [e.Resolve, e.Stop, e.Unloaded]
+    assert kinds(world(e.Unload("A", Reason(Why.USER_UNLOADED)))) == [e.Resolve, e.Stop, e.Unloaded]
     world.begin(2)
-    assert kinds(world(e.Unload(None, "asked"))) == [e.Resolve, e.Interrupt, e.Stop, e.Unloaded]
+    assert kinds(world(e.Unload(None, Reason(Why.USER_UNLOADED)))) == [
+        e.Resolve,
+        e.Interrupt,
+        e.Stop,
+        e.Unloaded,
+    ]
     assert world.after(instance.BUSY_SAVE_SECONDS)[0].save is False
 
 
 def test_a_cancelled_load_s_late_events_do_not_touch_the_next_worker(world):
     (start,) = world.submit(1)
-    world(e.Unload("A", "asked"))
+    world(e.Unload("A", Reason(Why.USER_UNLOADED)))
     assert world.worker("A", e.Ready) == []
     world.begin(2)
     before, old = world.state, start.generation

@@ -12,6 +12,7 @@ from launcher.models.tuning import Tuning
 from launcher.residency.policy import events as e
 from launcher.residency.policy import scheduler
 from launcher.residency.policy.target import Needs
+from launcher.waits.reasons import Reason, Why
 from tests.support.world import CRASH, Growing, World, target
 
 NAMES = "ABCDE"
@@ -95,8 +96,8 @@ class Chaos:
             lambda: world(e.Keep(target(name))): 2,
             lambda: world(e.Unkeep(name)): 1,
             lambda: world(e.Pause(None, chance.random() < 0.3)): 1,
-            lambda: world(e.Unload(name, "asked")): 1,
-            lambda: world(e.Release(name, "asked")): 1,
+            lambda: world(e.Unload(name, Reason(Why.USER_UNLOADED))): 1,
+            lambda: world(e.Release(name, Reason(Why.USER_UNLOADED))): 1,
             lambda: world(e.Vacate(chance.choice([name, None]), "a game", 5)): 1,
             lambda: world(e.Resumed()): 1,
             lambda: world(e.SetLimit(chance.choice([world.state.limit, 4]))): 1,

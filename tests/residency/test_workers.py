@@ -17,6 +17,7 @@ from launcher.residency.policy.target import Target
 from launcher.residency.process.job import Job
 from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.process.worker_process import describe_exit
+from launcher.waits.reasons import Reason, Why
 from launcher.waits.records import Transition
 from tests.support import shapes
 from tests.support.status import last_status
@@ -93,7 +94,7 @@ def test_a_standby_worker_takes_the_load_and_is_replaced(app, tiny):
     second = wait_for(lambda: app.residents.standby_pid)
     psutil.Process(second).kill()
     wait_for(lambda: app.residents.standby_pid is None)
-    app.residents.unload(None, "asked")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     assert ask(app, tiny).resident.pid not in (standby, second)
 
 
@@ -137,7 +138,7 @@ def test_stop_keeps_the_worker_and_cancel_ends_a_load(app, slow):
     assert outcome.finished.reason == "cancelled"
     assert ask(app, slow).resident is outcome.resident
     loading = app.residents.submit(slow, None, "test", exactly=Tuning(context=512))
-    app.residents.unload(None, "asked")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     with pytest.raises(PreheatError, match="unloaded"):
         loading.wait(30)
     wait_for(lambda: last_status(app).stage == "cold")
@@ -162,7 +163,7 @@ def test_a_file_deleted_while_loaded_serves_until_the_unload(app, tiny):
     app.library.rescan()
     app._watches.look()
     assert ask(app, app.selection.chosen).record.start == "steady"
-    app.residents.unload(None, "asked")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     with pytest.raises(PreheatError, match="file is gone"):
         ask(app, tiny)
 
@@ -189,7 +190,7 @@ def test_a_file_cut_under_a_loaded_model_is_a_named_error(app, tiny):
 
 
 def test_a_jump_of_the_clock_checks_the_worker_and_leaves_the_timer_alone(app, tiny, monkeypatch):
-    offset, events, step = [0], [], scheduler.step
+    offset, events, step = [0], [], scheduler.schedule
     monkeypatch.setattr(
         scheduler,
         "step",

@@ -9,6 +9,7 @@ from PIL import Image
 
 from launcher.chat import pictures
 from launcher.models.tuning import Tuning
+from launcher.waits.reasons import Reason, Why
 from tests.support import shapes
 from tests.support.status import last_status
 from tests.support.vision import QWEN_VL, picture, write_projector
@@ -62,7 +63,7 @@ def test_a_cached_image_is_not_read_again_and_gives_the_same_reply(kind, app, se
     chat = (first, {"role": "assistant", "content": "Colours."}, _user("And here?", RED))
     fresh, whole = _ask(http, *chat)
     app.conversations.clear()
-    app.residents.unload(None, "test")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     _, short = _ask(http, first)
     cached, usage = _ask(http, *chat)
@@ -170,7 +171,7 @@ def test_a_text_request_leaves_the_projector_for_later_but_its_memory_is_set_asi
     assert not _has_library(app)
     _ask(http, _user("Hi", RED))
     assert (_has_library(app), last_status(app).resident.pid) == (True, pid)
-    app.residents.unload(None, "test")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.submit(model, None, "test").wait(60)
     assert _has_library(app)
 

@@ -3,6 +3,7 @@
 import random
 
 from launcher.chat.requests import Generate
+from launcher.waits.reasons import Reason, Why
 from tests.support.talk import GREEDY, generate
 
 
@@ -35,5 +36,5 @@ def turn(app, model, messages, **options):
 
 
 def unload(app):
-    app.residents.unload(None, "asked")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()

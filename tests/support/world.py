@@ -12,6 +12,7 @@ from launcher.residency.policy import events as e
 from launcher.residency.policy import scheduler
 from launcher.residency.policy.state import State
 from launcher.residency.policy.target import Target
+from launcher.waits.reasons import Reason, Why
 
 CRASH = PreheatError("crashed", "crashed")
 
@@ -61,7 +62,7 @@ class World:
         self.unsized, self.faults, self.log = [], {}, []
 
     def __call__(self, event):
-        self.state, effects = scheduler.step(self.state, event, self.now)
+        self.state, effects = scheduler.schedule(self.state, event, self.now)
         self.log += effects
         self.unsized += [effect for effect in effects if isinstance(effect, e.Size)]
         rest = [effect for effect in effects if not isinstance(effect, e.Size)]
@@ -86,7 +87,9 @@ class World:
         return self.worker(name, e.Answered, self.state.instances[name].active[0].id)
 
     def submit(self, id, name="A", wanted=None, **options):
-        return self(e.Submit(e.Ticket(id, wanted or target(name), "asked", **options)))
+        return self(
+            e.Submit(e.Ticket(id, wanted or target(name), Reason(Why.ASKED, "a test"), **options))
+        )
 
     def settle(self):
         """Lets every load, stop and wait for memory come to its end."""

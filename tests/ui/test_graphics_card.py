@@ -7,7 +7,7 @@ import sys
 import pytest
 from PySide6.QtWidgets import QApplication, QComboBox, QLineEdit
 
-from launcher.app.tasks import check
+from launcher.app.tasks.measuring import devices as check
 from tests.support import shapes
 from tests.support.widgets import named
 

@@ -14,6 +14,7 @@ from launcher.common.units import GIB, MIB
 from launcher.forecast.sizing import fit_of
 from launcher.hardware.types import Ram
 from launcher.models.tuning import CPU, Tuning
+from launcher.waits.reasons import Reason, Why
 from tests.engine.test_builds import with_illegal_instructions
 from tests.engine.test_memory import assert_plan_matches_load
 from tests.support import shapes, vision
@@ -118,7 +119,7 @@ def test_experts_stream_from_disk_beside_the_card(app, model_of, monkeypatch):
     model = model_of(shapes.mixture(replace(SMALL, layers=4, quantization="F32"), 512, 32, 2))
     app.settings.update(resume_conversations=False)
     usual = reply(app, model, Tuning(experts="ram", repack=False))
-    app.residents.unload(None, "done")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     monkeypatch.setattr(app.hardware, "ram", lambda: Ram(8 * GIB, 120 * MIB))
     streamed = reply(app, model, Tuning(experts="ram"))
@@ -135,7 +136,7 @@ def test_a_saved_prompt_goes_back_onto_the_card_and_the_context_grows_there(
     monkeypatch.setattr("launcher.models.tuning.DEFAULT_CONTEXT", 512)
     story = list(range(3, 303))
     first = app.residents.submit(model, generate(story, 1), "test").wait(900)
-    app.residents.unload(None, "done")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     again = app.residents.submit(model, generate([*story, 5, 6], 4), "test").wait(900)
     assert again.resident.pid != first.resident.pid
@@ -207,7 +208,7 @@ def test_no_request_compiles_anything_after_the_first_warm_up(
     app.telemetry.flush()
     assert app.forecasts.estimate(model, tuning).load.first_use is None
     other = app.forecasts.estimate(model_of(SMALL, "other"), tuning).load.first_use
-    app.residents.unload(None, "done")
+    app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     second = app.residents.submit(model, None, "test").wait(900).resident
     print(f"Warm-up: {first.times.warmup:.1f} s at first use, {second.times.warmup:.1f} s later")

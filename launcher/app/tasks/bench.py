@@ -18,6 +18,7 @@ from launcher.models.model import Model
 from launcher.planning.forecaster import Forecaster
 from launcher.residency.process.job import Outcome
 from launcher.telemetry.timeline import BENCHMARK, Telemetry
+from launcher.waits.reasons import Reason, Why
 from launcher.waits.records import RequestRecord, Summary, summarize
 
 STEADY_REQUESTS = 10
@@ -135,7 +136,7 @@ class Benchmark:
 
     def _unload(self, model: Model, stop: threading.Event) -> None:
         residents = self._residents
-        residents.restart(model, "a benchmark needed a fresh load")
+        residents.restart(model, Reason(Why.BENCHMARK))
         residents.await_unloads()
         deadline = time.monotonic() + _STANDBY_PATIENCE_SECONDS
         while (

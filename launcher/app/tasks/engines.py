@@ -12,6 +12,7 @@ from typing import NamedTuple
 from launcher.app.tasks.builds import BUILDS, candidates, cuda_installed
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError, write_error
+from launcher.common.files import locked
 from launcher.hardware.probe import Hardware
 from launcher.models.layout import EngineOptions, Placement
 from launcher.residency.process.query_worker import QueryWorker
@@ -155,11 +156,9 @@ class Engines:
         return PreheatError(f"{faults} Preheat still uses the {self.in_use} engine.", last.code)
 
     def _install(self, name: str, report: Report, stop: threading.Event | None) -> None:
-        from launcher.hub.download import exclusively  # brings HTTP
-
         installed, work = self._profile.engine(name), self._profile.engines / f".{name}"
         unpacked = work / "unpacked"
-        with exclusively(self._profile.engines / name):
+        with locked(self._profile.engines / name, 0, transient=True):
             try:
                 _clear(work)
                 if not installed:

@@ -25,6 +25,7 @@ from launcher.planning.forecaster import Forecaster
 from launcher.storage.moves import Moves, Report, Step
 from launcher.storage.saved_prompts import SavedConversations
 from launcher.storage.settings import SettingsFile
+from launcher.waits.reasons import Reason, Why
 
 _OWN_FOLDER = "Preheat models"
 _LASTING = ("nvme5", "nvme4", "nvme3", "sata-ssd", "hdd", "usb3", "virtual")
@@ -142,7 +143,7 @@ class ModelFiles:
     def delete(self, model: Model, trash: Callable[[str], bool]) -> None:
         """Its saved prompts go too. Its name and settings stay, in case it is restored."""
         files = self.own_files(model)
-        self._residents.unload(model, "you deleted it")
+        self._residents.unload(model, Reason(Why.DELETED))
         self._residents.await_unloads()
         try:
             for path in files:
@@ -218,7 +219,7 @@ class ModelFiles:
                 report("waiting for its requests", 0, 0)
                 if stop.wait(_IDLE_POLL_SECONDS):
                     raise PreheatError("The move was stopped. Nothing has changed.", "cancelled")
-                self._residents.release(model, "its file was moved")
+                self._residents.release(model, Reason(Why.FILE_MOVED))
             self._residents.await_unloads()
 
         with self._residents.keep_warm_paused(model):

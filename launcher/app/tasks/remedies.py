@@ -129,9 +129,9 @@ class Remedies:
         records, changes = self._telemetry.events(record.at - _LOOK_BACK_SECONDS, record.at)
         own = [c for c in changes if c.model == record.model and c.kind == "unload"]
         left = own[-1] if own and own[-1].at >= (record.run or 0) else None
-        is_news = left and left.reason not in (record.load_reason or "")
+        is_news = not (record.load_reason and record.load_reason.unloaded_for)
         why = f"It had been unloaded because {left.reason}." if left and is_news else ""
-        if left and left.by_another_model:
+        if left and left.reason.is_a_swap:
             return self._about_the_swap(
                 why, record.model, [r.model for r in records if r != record]
             )

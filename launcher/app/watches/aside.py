@@ -15,7 +15,8 @@ from launcher.forecast.machine.machine import Card
 from launcher.hardware.probe import Hardware
 from launcher.hardware.programs import ProgramFinder, is_running
 from launcher.hardware.types import Gpu
-from launcher.residency.policy.aside import Aside, CardUse, Claimant, observe
+from launcher.residency.policy.aside import CardUse, Claimant, Contest, observe
+from launcher.residency.policy.events import ComeBack, StepAside
 from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Resident
 from launcher.storage.settings import SettingsFile
@@ -42,7 +43,7 @@ class AsideWatch:
         self._clock = clock
         self._lock = threading.RLock()
         self._finder = ProgramFinder()
-        self._aside = Aside()
+        self._aside = Contest()
         self._commands: dict[psutil.Process, str] = {}
         self._listed: dict[int, str] = {}
         self._overruled: set[int] = set()  # listed programs, for as long as they run
@@ -63,7 +64,8 @@ class AsideWatch:
         with self._lock, suppress(psutil.Error):
             self._commands[psutil.Process(pid)] = name
             self.look()
-            self._residents.vacate(f"{name} started")  # any that a request has loaded meanwhile
+            if self._aside.claimant:  # a request may have loaded a model since it stepped aside
+                self._supervisor.post(StepAside(Claimant("command", name).reason))
         self.held.emit()
         self._residents.await_unloads()
 
@@ -88,17 +90,18 @@ class AsideWatch:
             if after.claimant and not (on or claimant):  # the setting was turned off
                 after = after.returned(now)
             if self._aside.claimant and claimant and contested:  # loaded by a request meanwhile
-                self._residents.vacate(f"{claimant.name} needed the card")
+                self._supervisor.post(StepAside(replace(claimant, kind="pressure").reason))
             self._follow(after, uses)
 
-    def _follow(self, after: Aside, uses: dict[str, CardUse]) -> None:
+    def _follow(self, after: Contest, uses: dict[str, CardUse]) -> None:
         before, self._aside = self._aside.claimant, after
         if after.claimant and not before:
             self._left = uses
-            self._residents.step_aside(after.claimant.name, str(after.claimant))
+            self._supervisor.post(StepAside(after.claimant.reason))
         elif before and not after.claimant:
             self._left, self._usual = {}, {}
-            self._residents.come_back()
+            self._supervisor.post(ComeBack())
+        self._supervisor.settle()
 
     def _own(self) -> set[int]:
         return {os.getpid(), *self._supervisor.pids}
@@ -126,7 +129,8 @@ class AsideWatch:
     def _read_cards(self) -> tuple[dict[str, CardUse], list[CardUse]]:
         """The cards that have models, and those that the models left."""
         snapshot = self._supervisor.snapshot
-        if any(s.stage in ("loading", "stopping") for s in snapshot.models.values()):
+        stages = {status.stage for status in snapshot.models.values()}
+        if stages & {"loading", "stopping"} or snapshot.trials:
             return {}, list(self._left.values())  # their memory would pass for another program's
         ids = {card.gpu for one in snapshot.residents for card in _cards(one)} | self._left.keys()
         gpus = self._hardware.gpus(0) if ids else ()  # reading a card would wake it

@@ -1,32 +1,16 @@
-"""Notices that the settings were edited, that a loaded model's file was replaced or moved, or that
-a kept model's is back."""
+"""Notices that a loaded model's file was replaced or moved, or that a kept model's is back."""
 
 from launcher.app.residents import Residents
 from launcher.app.watches.loop import LEISURELY_SECONDS
 from launcher.library.library import Library
 from launcher.residency.status import Status
-from launcher.storage.settings import SettingsFile
 
 _AWAY_SECONDS = 2.0
-_MEND_SECONDS = 1.0
 
 
 def _is_away(status: Status) -> bool:
     failure = status.failure
     return status.kept and status.stage == "cold" and bool(failure and failure.code == "bad-file")
-
-
-class SettingsWatch:
-    def __init__(self, settings: SettingsFile) -> None:
-        self._settings = settings
-
-    @property
-    def interval(self) -> float | None:
-        return _MEND_SECONDS if self._settings.fault else LEISURELY_SECONDS
-
-    def look(self) -> None:
-        if self._settings.is_stale:
-            self._settings.reload()
 
 
 class FileWatch:

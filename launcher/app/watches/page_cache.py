@@ -67,8 +67,8 @@ class PageCacheWatch:
         return LEISURELY_SECONDS if self._settings.now.keep_cached or self._keepers else None
 
     def _may_read(self) -> bool:
-        residents = self._residents
-        return not (self._closed or residents.on_battery or residents.snapshot.is_working)
+        snapshot = self._residents.snapshot
+        return not (self._closed or snapshot.on_battery or snapshot.is_working)
 
     def look(self) -> None:
         snapshot, wanted = self._residents.snapshot, self._settings.now.keep_cached
@@ -78,7 +78,7 @@ class PageCacheWatch:
         if wanted and model and snapshot.of(model.path).stage == "cold" and self._may_read():
             self._keeper.tend(model, time.monotonic(), self._may_read)
         self._residents.cached = self._keeper.holding if wanted else None
-        displaced = self._residents.displaced
+        displaced = [target.model for target in snapshot.displaced]
         self._keepers = {
             one.path: self._keepers.get(one.path) or CacheKeeper(self._hardware)
             for one in displaced

@@ -1,14 +1,15 @@
-"""Pauses Keep warm while the computer is unplugged, if the user wants that."""
+"""Tells the scheduler when the computer is unplugged, if the user wants models to leave then."""
 
-from launcher.app.residents import Residents
 from launcher.app.watches.loop import LEISURELY_SECONDS
 from launcher.hardware.probe import Hardware
+from launcher.residency.policy.events import SetBattery
+from launcher.residency.process.supervisor import Supervisor
 from launcher.storage.settings import SettingsFile
 
 
 class PowerWatch:
-    def __init__(self, residents: Residents, settings: SettingsFile, hardware: Hardware) -> None:
-        self._residents = residents
+    def __init__(self, supervisor: Supervisor, settings: SettingsFile, hardware: Hardware) -> None:
+        self._supervisor = supervisor
         self._settings = settings
         self._hardware = hardware
 
@@ -16,8 +17,6 @@ class PowerWatch:
     def interval(self) -> float | None:
         return LEISURELY_SECONDS if self._settings.now.release_on_battery else None
 
-    def lets_go(self) -> bool:
-        return self._settings.now.release_on_battery and self._hardware.on_battery()
-
     def look(self) -> None:
-        self._residents.set_on_battery(self.lets_go())
+        on_battery = self._settings.now.release_on_battery and self._hardware.on_battery()
+        self._supervisor.post(SetBattery(on_battery))

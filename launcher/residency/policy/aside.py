@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from launcher.common.units import MIB
+from launcher.waits.reasons import Reason, Why
 
 Kind = Literal["command", "listed", "pressure"]
 
@@ -23,8 +24,10 @@ class Claimant:
     kind: Kind
     name: str
 
-    def __str__(self) -> str:
-        return f"{self.name} {'needed the card' if self.kind == 'pressure' else 'started'}"
+    @property
+    def reason(self) -> Reason:
+        why = Why.CARD_NEEDED if self.kind == "pressure" else Why.PROGRAM_STARTED
+        return Reason(why, self.name)
 
 
 @dataclass(frozen=True)
@@ -58,18 +61,18 @@ class CardUse:
 
 
 @dataclass(frozen=True)
-class Aside:
+class Contest:
     claimant: Claimant | None = None  # None while Preheat has the card
     pressed_since: float | None = None
     calm_since: float | None = None
     returned_at: float = -math.inf
     relapses: int = 0  # each doubles the calm that is waited for
 
-    def returned(self, now: float) -> "Aside":
-        return Aside(returned_at=now, relapses=self.relapses)
+    def returned(self, now: float) -> "Contest":
+        return Contest(returned_at=now, relapses=self.relapses)
 
 
-def observe(aside: Aside, claimant: Claimant | None, card_free: bool, now: float) -> Aside:
+def observe(aside: Contest, claimant: Claimant | None, card_free: bool, now: float) -> Contest:
     """`claimant` is the program that wants the card at this moment, if any."""
     if aside.claimant is None:
         if claimant is None:
@@ -78,7 +81,7 @@ def observe(aside: Aside, claimant: Claimant | None, card_free: bool, now: float
         if claimant.kind == "pressure" and now - since < _CONFIRM_SECONDS:
             return replace(aside, pressed_since=since)
         again = claimant.kind != "command" and now - aside.returned_at < _RELAPSE_SECONDS
-        return Aside(claimant, relapses=min(aside.relapses + 1, _MOST_RELAPSES) if again else 0)
+        return Contest(claimant, relapses=min(aside.relapses + 1, _MOST_RELAPSES) if again else 0)
     if claimant or not card_free:
         # A command that only starts a game has ended long before the card is free.
         stays = aside.claimant if aside.claimant.kind != "command" else None

@@ -10,6 +10,7 @@ from launcher.forecast.memory.room import Room
 from launcher.models.layout import EngineOptions
 from launcher.residency.policy.growth import GrowthSizing
 from launcher.residency.policy.target import Target
+from launcher.waits.reasons import Reason
 
 
 class Ticket(Struct, frozen=True):
@@ -17,7 +18,7 @@ class Ticket(Struct, frozen=True):
 
     id: int
     target: Target
-    reason: str  # for the load, if it causes one
+    reason: Reason  # for the load, if it causes one
     has_work: bool = True  # without, it only asks for the model to be loaded
     keep_alive: float | None = None  # seconds, in place of the idle time, until the next unload
     warm_up: bool | None = None  # None: as the settings say, unless a request is already waiting
@@ -45,30 +46,37 @@ class Cancel(Struct, frozen=True):
 
 
 class Unload(Struct, frozen=True):
-    """Ends the worker now, and its requests with it. A kept model then loads again."""
+    """Ends the worker now, and its requests with it."""
 
     path: str | None
-    reason: str
+    reason: Reason
+    for_good: bool = False  # or else Keep warm, or the end of a game, loads the model again
 
 
 class Close(Struct, frozen=True):
-    reason: str
+    reason: Reason
 
 
 class Release(Struct, frozen=True):
     """Unloads a model once nothing needs it, unless it is kept."""
 
     path: str | None
-    reason: str
+    reason: Reason
 
 
-class Vacate(Struct, frozen=True):
-    """The worker takes no more requests, and ends with those that it has or after `seconds`.
-    Later requests, and Keep warm, load the model anew into what is free then."""
+class StepAside(Struct, frozen=True):
+    """Another program has the card, so every model leaves within seconds. Until `ComeBack`, only a
+    request loads a model, and only into what is free."""
 
-    path: str | None
-    reason: str
-    seconds: float
+    reason: Reason  # its subject is the program
+
+
+class ComeBack(Struct, frozen=True):
+    """Kept models load again, and so do those whose idle time would not have run out."""
+
+
+class SetBattery(Struct, frozen=True):
+    on_battery: bool  # and the user wants no model kept warm meanwhile
 
 
 class Keep(Struct, frozen=True):
@@ -82,10 +90,13 @@ class Unkeep(Struct, frozen=True):
 
 
 class Pause(Struct, frozen=True):
-    """While paused, a kept model is treated like any other."""
+    """While paused, a kept model is treated like any other. Each pause needs its own `Unpause`."""
 
     path: str | None
-    paused: bool
+
+
+class Unpause(Struct, frozen=True):
+    path: str | None
 
 
 class Refresh(Struct, frozen=True):
@@ -146,6 +157,7 @@ class FromWorker(Struct, frozen=True):
 class Planned(FromWorker, frozen=True):
     options: EngineOptions
     claim: Room
+    is_reduced: bool = False
 
 
 class Ready(FromWorker, frozen=True):
@@ -199,10 +211,13 @@ Event = (
     | Unload
     | Close
     | Release
-    | Vacate
+    | StepAside
+    | ComeBack
+    | SetBattery
     | Keep
     | Unkeep
     | Pause
+    | Unpause
     | Refresh
     | Outdate
     | SetIdle
@@ -237,9 +252,16 @@ class Resolve(Struct, frozen=True):
     generation: int | None = None
 
 
+class Reload(Struct, frozen=True):
+    """Asks for a ticket that loads a model for which no client is waiting."""
+
+    target: Target
+    reason: Reason
+
+
 class Unloaded(Struct, frozen=True):
     target: Target
-    reason: str
+    reason: Reason
 
 
 class ToWorker(Struct, frozen=True):
@@ -249,7 +271,7 @@ class ToWorker(Struct, frozen=True):
 class Start(ToWorker, frozen=True):
     sizing: Sizing
     room: Room
-    reason: str
+    reason: Reason
     warm_up: bool | None
 
 
@@ -301,4 +323,4 @@ class AwaitMemory(ToWorker, frozen=True):
     expected: Room
 
 
-Effect = Size | Resolve | Unloaded | ToWorker
+Effect = Size | Resolve | Reload | Unloaded | ToWorker

@@ -13,13 +13,13 @@ from launcher.models.tuning import DEFAULT_SLOTS
 from launcher.residency.policy import events as e
 from launcher.residency.policy.growth import Grown, Wish
 from launcher.residency.policy.target import Target
+from launcher.waits.reasons import Reason, Why
 
 STALL_SECONDS = 120.0  # without any sign of life; a slow load may take as long as it likes
 ABORT_SECONDS = 10.0
 SAVE_SECONDS = 20.0
 BUSY_SAVE_SECONDS = 2.0  # for a worker with requests, which may be hung
 KILL_SECONDS = 5.0  # a process that is stuck in a dead drive does not die even when killed
-FILE_CHANGED = "its file changed"
 
 Stage = Literal["loading", "ready", "stopping", "freeing", "gone"]
 
@@ -31,10 +31,11 @@ class Instance:
     generation: int  # unique to this worker, so that its late events cannot touch another
     target: Target
     claim: Room
-    reason: str  # for the load, and later for the unload
+    reason: Reason  # for the load, and later for the unload
     silent_since: float
     stage: Stage = "loading"
     options: EngineOptions | None = None
+    is_reduced: bool = False  # it got less of the card, because another program had that
     failure: PreheatError | None = None
     active: tuple[e.Ticket, ...] = ()
     aborts: dict[int, float] = field(default_factory=dict)  # ticket → when it must have ended
@@ -44,7 +45,7 @@ class Instance:
     shrank_for: int | None = None  # a ticket, which goes before later requests to this model
     budget: int = 0  # of RAM for its prompt store, beside its claim
     keep_alive: float | None = None
-    release_reason: str | None = None  # why it leaves as soon as it is idle
+    release_reason: Reason | None = None  # why it leaves as soon as it is idle
     closed: bool = False  # it takes no more requests
     outdated: bool = False  # so its cache is not worth saving
     ready_at: float | None = None
@@ -124,7 +125,7 @@ def resume(instance: Instance, now: float) -> Change:
 
 def stop(
     instance: Instance,
-    reason: str,
+    reason: Reason,
     now: float,
     error: PreheatError | None = None,
     *,
@@ -158,7 +159,7 @@ def stop(
     ), effects
 
 
-def _fail(instance: Instance, error: PreheatError, reason: str, now: float) -> Change:
+def _fail(instance: Instance, error: PreheatError, reason: Reason, now: float) -> Change:
     return stop(replace(instance, failure=error), reason, now, error)
 
 
@@ -186,12 +187,12 @@ def hear(instance: Instance, event: e.FromWorker, now: float) -> Change:
             instance = replace(instance, stage="gone")
         case e.Exited(error=error) if instance.stage != "freeing":
             if instance.live:
-                instance, effects = _fail(instance, error, "its process ended unexpectedly", now)
+                instance, effects = _fail(instance, error, Reason(Why.CRASHED), now)
             instance = _ended(instance)
         case _ if not instance.live:
             pass
-        case e.Planned(options=options, claim=claim):
-            instance = replace(instance, options=options, claim=claim)
+        case e.Planned(options=options, claim=claim, is_reduced=is_reduced):
+            instance = replace(instance, options=options, claim=claim, is_reduced=is_reduced)
         case e.Ready(claim=claim):
             instance = replace(
                 instance,
@@ -213,16 +214,16 @@ def hear(instance: Instance, event: e.FromWorker, now: float) -> Change:
         case e.Ponged():
             instance = replace(instance, checking=False)
         case e.Broke(error=error):
-            reason = "it failed to load" if instance.stage == "loading" else "it failed a check"
-            return _fail(instance, error, reason, now)
+            why = Why.LOAD_FAILED if instance.stage == "loading" else Why.CHECK_FAILED
+            return _fail(instance, error, Reason(why), now)
     return instance, effects
 
 
 def outdate(instance: Instance) -> Instance:
-    return replace(instance, closed=True, outdated=True, release_reason=FILE_CHANGED)
+    return replace(instance, closed=True, outdated=True, release_reason=Reason(Why.FILE_CHANGED))
 
 
-def vacate(instance: Instance, reason: str, deadline: float) -> Instance:
+def vacate(instance: Instance, reason: Reason, deadline: float) -> Instance:
     if not instance.live:
         return instance
     deadline = min(deadline, instance.deadline)
@@ -241,9 +242,9 @@ def tick(instance: Instance, now: float) -> Change:
         error = cancelled(f"The model was unloaded ({reason}). Send the request again.")
         return stop(instance, reason, now, error)
     if any(now >= at for at in instance.aborts.values()):
-        return stop(instance, "a cancelled request did not end", now)
+        return stop(instance, Reason(Why.CANCEL_FAILED), now)
     message = (
         f"The model showed no sign of life for {duration_text(STALL_SECONDS)}. "
         "Check its drive, then try again."
     )
-    return _fail(instance, PreheatError(message, "stalled"), "it stopped responding", now)
+    return _fail(instance, PreheatError(message, "stalled"), Reason(Why.STALLED), now)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from launcher.common.errors import PreheatError
-from launcher.common.units import MIB, duration_text
+from launcher.common.units import MIB
 from launcher.forecast.memory.ledger import Holding
 from launcher.forecast.memory.room import RAM, Room
 from launcher.residency.policy import kept
@@ -13,6 +13,7 @@ from launcher.residency.policy.events import Ticket
 from launcher.residency.policy.instance import Instance
 from launcher.residency.policy.kept import Kept
 from launcher.residency.policy.target import Target
+from launcher.waits.reasons import Reason, Why
 
 _USABLE_RAM = 0.85  # by models and their prompts together
 _PROMPT_RAM = 0.25  # at most
@@ -34,16 +35,27 @@ class Departure(NamedTuple):
     """The last unload of a model, or its last failure to load."""
 
     target: Target
-    reason: str
+    reason: Reason
     failure: PreheatError | None
     at: float
     generation: int | None = None
 
 
+class Displaced(NamedTuple):
+    target: Target
+    wanted_until: float  # when its idle time would have run out
+
+
+class Aside(NamedTuple):
+    """Another program has been given the card."""
+
+    program: str
+    displaced: dict[str, Displaced]
+
+
 class Timer(NamedTuple):
     seconds: float  # of idleness, after which the model is unloaded
-    reason: str
-    makes_way_for: str | None = None  # the name of a kept model
+    reason: Reason
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,9 @@ class State:
     instances: dict[str, Instance] = field(default_factory=dict)
     queue: tuple[Ticket, ...] = ()  # oldest first
     kept: dict[str, Kept] = field(default_factory=dict)  # by rising claim on memory
-    paused: frozenset[str | None] = frozenset()
+    pauses: tuple[str | None, ...] = ()  # of Keep warm: a path is here once for each
+    on_battery: bool = False
+    aside: Aside | None = None
     admission: Admission | None = None
     departures: dict[str, Departure] = field(default_factory=dict)
     capacity: Room = field(default_factory=dict)  # as last read
@@ -68,9 +82,9 @@ class State:
     @property
     def in_force(self) -> dict[str, Kept]:
         """The kept models whose Keep warm is not paused."""
-        if None in self.paused or self.closed:
+        if None in self.pauses or self.on_battery or self.aside or self.closed:
             return {}
-        return {path: entry for path, entry in self.kept.items() if path not in self.paused}
+        return {path: entry for path, entry in self.kept.items() if path not in self.pauses}
 
     def outranks(self, path: str, other: str) -> bool:
         """Whether a kept model may push another out without any request for it."""
@@ -103,17 +117,16 @@ class State:
             return Timer(0.0, instance.release_reason)
         path, own = instance.target.path, instance.keep_alive
         if path in self.in_force:
-            timer = Timer(math.inf, "")
+            timer = Timer(math.inf, Reason(Why.KEEP_WARM))
         elif own is None:
-            timer = Timer(self.idle_seconds, f"it was idle for {_text(self.idle_seconds)}")
+            timer = Timer(self.idle_seconds, Reason(Why.IDLE, seconds=self.idle_seconds))
         else:
-            timer = Timer(own, f"a client's keep_alive of {_text(own)} ran out")
+            timer = Timer(own, Reason(Why.KEEP_ALIVE, seconds=own))
         for other, entry in self.in_force.items():
             grace = kept.RETURN_SECONDS if entry.returning else 0.0
             in_the_way = path in (entry.waits_for or ()) and self.outranks(other, path)
             if in_the_way and grace < timer.seconds:
-                name = entry.target.model.name
-                timer = Timer(grace, f"{name}, which is kept warm, took its place", name)
+                timer = Timer(grace, Reason(Why.KEPT_RETURNED, entry.target.model.name))
         return timer
 
     def unloads_at(self, instance: Instance) -> float:
@@ -123,6 +136,10 @@ class State:
         if self.waiting_for(instance.target.path) and not instance.closed:
             return math.inf
         return instance.idle_since + self.timer(instance).seconds
+
+    def wanted_until(self, instance: Instance, now: float) -> float:
+        """Returns when its idle time will run out, counting from now if it is at work."""
+        return min(self.unloads_at(instance), now + self.timer(instance).seconds)
 
     @property
     def can_admit(self) -> bool:
@@ -137,7 +154,7 @@ class State:
         capacity = self.capacity.get(RAM, 0)
         spare = capacity * _USABLE_RAM - sum(one.claim[RAM] for one in self.instances.values())
         share = int(min(spare, capacity * _PROMPT_RAM) / max(1, chats))
-        return 1 << share.bit_length() - 1 if share >= MIB else 0
+        return 2 ** (share.bit_length() - 1) if share >= MIB else 0
 
     @property
     def absent(self) -> list[Kept]:
@@ -151,7 +168,3 @@ class State:
         if self.can_admit and not self.admission:
             times += [entry.due_at for entry in self.absent]
         return min(times, default=math.inf)
-
-
-def _text(seconds: float) -> str:
-    return "ever" if math.isinf(seconds) else duration_text(seconds)

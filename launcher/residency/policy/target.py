@@ -43,6 +43,7 @@ class Target:
     needs: Needs = field(default_factory=Needs)
     exactly: Tuning | None = None  # in place of both, for a caller that takes nothing else
     text_only: bool = field(default=False, compare=False)  # so a projector can load later
+    is_trial: bool = False  # a generated model that measures the machine: it displaces no other
 
     @property
     def path(self) -> str:

@@ -12,6 +12,7 @@ from launcher.residency.policy.target import Target
 from launcher.residency.process.job import Job
 from launcher.residency.process.worker_process import WorkerProcess
 from launcher.residency.status import LoadPlan, LoadProgress, Resident
+from launcher.waits.reasons import Reason
 from launcher.worker import messages as m
 
 
@@ -30,7 +31,7 @@ class Runner:
 
     generation: int
     target: Target
-    reason: str
+    reason: Reason
     started: float  # on `time.perf_counter`
     progress: LoadProgress
     worker: WorkerProcess | None = None
@@ -49,7 +50,8 @@ class Runner:
         self.plan, self.progress = plan, replace(self.progress, expected=plan.expected)
         if self.worker:
             self.worker.send(plan.command)
-        return e.Planned(self.generation, plan.command.options, plan.claim(plan.fit.buffers))
+        claim = plan.claim(plan.fit.buffers)
+        return e.Planned(self.generation, plan.command.options, claim, plan.is_reduced)
 
     def is_computing(self) -> bool:
         """Whether it has used the CPU or the disk since this was last asked."""

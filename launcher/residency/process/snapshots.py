@@ -10,6 +10,7 @@ from launcher.residency.policy.instance import Instance
 from launcher.residency.policy.state import State
 from launcher.residency.process.runner import Runner
 from launcher.residency.status import LoadProgress, Snapshot, Status
+from launcher.waits.reasons import Why
 
 
 def _names(state: State, paths: Iterable[str]) -> tuple[str, ...]:
@@ -27,7 +28,7 @@ def _loaded(state: State, instance: Instance, runner: Runner) -> Status:
         busy=bool(instance.active),
         unloads_at=state.unloads_at(instance),
         idle_limit=timer.seconds,
-        makes_way_for=timer.makes_way_for,
+        makes_way_for=timer.reason.subject if timer.reason.code == Why.KEPT_RETURNED else None,
         own_timer=instance.keep_alive is not None or instance.target.path in state.in_force,
         pid=runner.pid,
         plan=runner.plan,
@@ -73,7 +74,7 @@ def _absent(state: State, path: str, runners: Mapping[int, Runner], sizing: Load
 def take_snapshot(state: State, runners: Mapping[int, Runner], sizing: LoadProgress) -> Snapshot:
     """`sizing` is the progress of a load that has no worker yet."""
     asked = (ticket.target.path for ticket in state.queue)
-    models, in_force = {}, state.in_force
+    models, in_force = dict[str, Status](), state.in_force
     for path in dict.fromkeys((*state.instances, *asked, *state.kept, *state.departures)):
         instance = state.instances.get(path)
         status = (
@@ -87,5 +88,13 @@ def take_snapshot(state: State, runners: Mapping[int, Runner], sizing: LoadProgr
             pinned=in_force[path].target if path in in_force else None,
             queue_depth=sum(ticket.has_work for ticket in state.waiting_for(path)),
         )
-    holdings = tuple(structs.replace(h, pid=models[h.path].pid) for h in state.holdings)
-    return Snapshot(models, tuple(entry.target for entry in state.kept.values()), holdings)
+    return Snapshot(
+        models={path: s for path, s in models.items() if not (s.target and s.target.is_trial)},
+        kept=tuple(entry.target for entry in state.kept.values()),
+        holdings=tuple(structs.replace(h, pid=models[h.path].pid) for h in state.holdings),
+        on_battery=state.on_battery,
+        aside_for=state.aside.program if state.aside else None,
+        displaced=tuple(one.target for one in state.aside.displaced.values())
+        if state.aside
+        else (),
+    )

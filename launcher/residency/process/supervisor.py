@@ -29,6 +29,7 @@ from launcher.residency.process.snapshots import take_snapshot
 from launcher.residency.process.standby import Standby
 from launcher.residency.process.worker_process import WorkerProcess
 from launcher.residency.status import LoadPlan, LoadProgress, Resident, Snapshot
+from launcher.waits.reasons import Reason, Why
 from launcher.worker import messages as m
 
 _log = logging.getLogger(__name__)
@@ -52,15 +53,17 @@ class Planner(Protocol):
 
 
 class Supervisor:
-    """Any thread may call the public methods. Signals come from the supervisor's own."""
+    """Any thread may call the public methods. Signals come from the supervisor's own, and say
+    nothing of a measurement's generated models."""
 
     def __init__(self, planner: Planner, wall_clock: Callable[[], float] = time.time) -> None:
         self.snapshot = Snapshot()
         self.changed: Signal[[Snapshot]] = Signal()
         self.started: Signal[[]] = Signal()  # a load
         self.loaded: Signal[[Resident]] = Signal()
-        self.unloaded: Signal[[Target, str]] = Signal()
+        self.unloaded: Signal[[Target, Reason]] = Signal()
         self.departed: Signal[[]] = Signal()  # a worker is gone, or a load has failed
+        self.aside_changed: Signal[[]] = Signal()
         self.answered: Signal[[Job, Outcome]] = Signal()
         self._planner = planner
         self._wall_clock = wall_clock
@@ -82,7 +85,7 @@ class Supervisor:
         self._tasks.put(partial(self._apply, event))
 
     def submit(
-        self, job: Job, reason: str, keep_alive: float | None = None, warm_up: bool | None = None
+        self, job: Job, reason: Reason, keep_alive: float | None = None, warm_up: bool | None = None
     ) -> None:
         def accept() -> None:
             self._jobs[job.id] = job
@@ -130,7 +133,7 @@ class Supervisor:
         """Waits until the conversations are saved and every worker has ended."""
         with self._gate:
             self._open = False
-            self.post(e.Close("Preheat quit"))
+            self.post(e.Close(Reason(Why.QUIT)))
         self._thread.join()
 
     def _run(self) -> None:
@@ -178,7 +181,7 @@ class Supervisor:
             self._standby.keep(now, load_expected=expected, load_over=not any(waking))
 
     def _apply(self, event: e.Event) -> None:
-        self._state, effects = scheduler.step(self._state, event, time.monotonic())
+        self._state, effects = scheduler.schedule(self._state, event, time.monotonic())
         for effect in effects:
             self._perform(effect)
 
@@ -190,7 +193,9 @@ class Supervisor:
                 self._start(effect)
             case e.Resolve(id, error, generation):
                 self._end(id, error, self._runners.get(generation or 0))
-            case e.Unloaded(target, reason):
+            case e.Reload(target, reason):
+                self.submit(Job(target, None, "Preheat"), reason)
+            case e.Unloaded(target, reason) if not target.is_trial:
                 self.unloaded.emit(target, reason)
             case e.SizeGrowth():
                 self._size_growth(effect)
@@ -288,7 +293,7 @@ class Supervisor:
         id = getattr(reply, "id", None)
         if id is None:
             self._apply(runner.hear(reply, at))
-            if isinstance(reply, m.Loaded) and runner.resident:
+            if isinstance(reply, m.Loaded) and runner.resident and not runner.target.is_trial:
                 self.loaded.emit(runner.resident)
         elif id in self._jobs and any(
             one.generation == runner.generation and one.live
@@ -336,11 +341,13 @@ class Supervisor:
                 self.started.emit()
         ended, self._ended = self._ended, []
         for job in ended:
-            if job.is_timed and job.outcome:
+            if job.is_timed and job.outcome and not job.target.is_trial:
                 self.answered.emit(job, job.outcome)
             job.announce()
         if self.snapshot is not before and self.snapshot != before:
             self.changed.emit(self.snapshot)
+        if self.snapshot.aside_for != before.aside_for:
+            self.aside_changed.emit()
 
 
 def _nothing() -> None:

@@ -1,36 +1,30 @@
 """Carries out a terminal's orders. Each blocks until it is done."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
-from launcher.app.residents import Residents
-from launcher.app.selection import Selection
-from launcher.app.watches.aside import AsideWatch
+from launcher.app import Preheat
 from launcher.common.errors import PreheatError
-from launcher.library.library import Library
 from launcher.models.model import Model
 from launcher.server.control.protocol import Order
 from launcher.server.control.report import model_report, status_report
-from launcher.storage.settings import SettingsFile
+from launcher.waits.reasons import Reason, Why
 
 CLIENT = "the command line"
 _HINT = "“preheat list” shows the names"
 
 
 class Orders:
-    def __init__(
-        self,
-        settings: SettingsFile,
-        library: Library,
-        selection: Selection,
-        residents: Residents,
-        aside: AsideWatch,
-    ) -> None:
-        self._settings = settings
-        self._library = library
-        self._selection = selection
-        self._residents = residents
-        self._aside = aside
+    def __init__(self, app: Preheat, show: Callable[[str], None] | None) -> None:
+        """`show` brings the window forward, if there is one, and opens the model that it names."""
+        self._settings = app.settings
+        self._library = app.library
+        self._selection = app.selection
+        self._residents = app.residents
+        self._aside = app.aside
+        self._profile_watch = app.profile_watch
+        self._show = show
 
     def carry_out(self, order: Order) -> Any:
         residents = self._residents
@@ -38,11 +32,15 @@ class Orders:
             return status_report(residents)
         if order.verb == "holdings":
             return residents.holdings
+        if order.verb == "show":
+            if not self._show:
+                raise PreheatError("This Preheat has no window.", "not-running")
+            return self._show(order.model or "")
         if order.verb == "aside":
             if order.program:
                 self._aside.hold(*order.program)
             return None
-        self._settings.reload()
+        self._profile_watch.catch_up()
         if order.verb in ("load", "keep"):
             self._settings.require_readable()
             return self._load(self._usable(order.model or ""), keep=order.verb == "keep")
@@ -55,7 +53,7 @@ class Orders:
         if order.verb == "unkeep":
             residents.unkeep(model)
         else:
-            residents.unload(model, "you unloaded it from the command line")
+            residents.unload(model, Reason(Why.TERMINAL_UNLOADED))
             residents.await_unloads()
         if any(report["keep_warm"] for report in before):
             self._save("Keep warm is off")

@@ -1,4 +1,4 @@
-"""How a terminal finds a running Preheat, and what they say to each other.
+"""How a terminal or a second window finds a running Preheat, and what they say to each other.
 
 Each running Preheat listens on a local socket or named pipe, and leaves its address and a key in
 a file of the profile that only its owner can read. One connection carries one order.
@@ -23,7 +23,7 @@ class Address(Struct, frozen=True):
 
 class Order(Struct, frozen=True):
     key: str
-    verb: Literal["status", "holdings", "load", "keep", "unkeep", "unload", "aside"]
+    verb: Literal["status", "holdings", "load", "keep", "unkeep", "unload", "aside", "show"]
     model: str | None = None  # a name or an absolute path; None is all
     program: tuple[int, str] | None = None  # the process to step aside for, and its name
 

@@ -12,7 +12,7 @@ def _state(residents: Residents, status: Status) -> dict[str, Any]:
         "busy": status.busy,
         "queue_depth": status.queue_depth,
         "unloads_in_seconds": status.seconds_to_unload,
-        "reason": status.reason,
+        "reason": str(status.reason) if status.reason else None,
         "error": status.failure.message if status.failure else None,
         "worker_pid": status.pid,
     }
@@ -44,6 +44,6 @@ def status_report(residents: Residents) -> dict[str, Any]:
         "model": last.target.model.name if last.target and last.stage != "cold" else None,
         "keep_warm": last.pinned.model.name if last.pinned else None,
         **_state(residents, last),
-        "aside_for": residents.aside_for,
+        "aside_for": residents.snapshot.aside_for,
         "models": [model_report(residents, status) for status in snapshot.present.values()],
     }

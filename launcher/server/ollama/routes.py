@@ -23,6 +23,7 @@ from launcher.server.ollama.requests import (
     parse_keep_alive,
 )
 from launcher.server.submission import Submission, core, find_model
+from launcher.waits.reasons import Reason, Why
 
 
 def _nanoseconds(seconds: float) -> int:
@@ -48,7 +49,7 @@ async def _begin(
                 f"{model.name} stays loaded, because Keep warm is on. “preheat unload” ends that."
             )
             return done | {"done_reason": "keep_warm", "notice": notice}
-        residents.release(model, "a client unloaded it")
+        residents.release(model, Reason(Why.CLIENT_UNLOADED))
         return done | {"done_reason": "unload"}
     submission = Submission(request, model)
     await submission.begin(work, keep_alive, options.needs(model))

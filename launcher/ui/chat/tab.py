@@ -161,7 +161,7 @@ class ChatTab(QWidget):
             def load() -> None:
                 residents = app.residents
                 crowd = residents.snapshot
-                if crowd.of(model.path).stage != "cold" or residents.aside_for:
+                if crowd.of(model.path).stage != "cold" or residents.snapshot.aside_for:
                     return
                 loading = any(status.stage == "loading" for status in crowd.models.values())
                 if not (

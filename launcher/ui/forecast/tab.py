@@ -24,9 +24,9 @@ from launcher.ui.background import Background
 from launcher.ui.forecast.cards import LoadBars, MemoryBars
 from launcher.ui.forecast.context_slider import ContextSlider
 from launcher.ui.forecast.tuning_form import TuningForm
-from launcher.ui.parts.calibrate_button import CalibrateButton
 from launcher.ui.parts.crowd import on_change_of_crowd
 from launcher.ui.parts.curves import Curves
+from launcher.ui.parts.measure_button import MeasureButton
 from launcher.ui.parts.mover import Mover
 from launcher.ui.parts.what_if import WhatIfControls
 from launcher.ui.theme import Tone
@@ -97,7 +97,7 @@ class ForecastTab(QWidget):
             self._load_bars,
             row(
                 self._load_basis,
-                CalibrateButton(self._app, self._background),
+                MeasureButton(self._app, self._background),
                 grow=self._load_basis,
             ),
         )
@@ -288,7 +288,7 @@ class ForecastTab(QWidget):
             f"{wording.load_detail(load)} {wording.first_use_sentence(load)}".strip()
         )
         self._load_bars.display(load)
-        self._load_basis.setText(f"Disk {load.inputs['disk']}. The rest {load.inputs['prepare']}.")
+        self._load_basis.setText(f"Disk {load.basis['disk']}. The rest {load.basis['prepare']}.")
         self.verdict.setText(
             "Checking whether it fits…" if pending else wording.fit_headline(estimate)
         )

@@ -1,4 +1,4 @@
-"""Runs the check of the card, and shows what it measured."""
+"""Shows what was measured of each card and of the CPU."""
 
 import json
 
@@ -6,32 +6,28 @@ import msgspec
 from PySide6.QtWidgets import QApplication, QGridLayout, QWidget
 
 from launcher.app import Preheat
-from launcher.common.errors import PreheatError
 from launcher.forecast.machine.checks import Check
 from launcher.forecast.time.check_report import Line
 from launcher.ui.background import Background
+from launcher.ui.parts.measure_button import PURPOSE, MeasureButton
 from launcher.ui.widgets.basics import Label, button, card, clear, column, row
-
-_INVITATION = (
-    "Measures the memory that the driver takes, and how fast the card and the CPU are. "
-    "It takes about a minute, and sharpens every forecast."
-)
 
 
 class CheckCard(QWidget):
     def __init__(self, app: Preheat, background: Background) -> None:
         super().__init__()
-        self._app = app
         self._background = background
         self._checks: tuple[Check, ...] = ()
         self._tables: dict[str, list[Line]] = {}
-        self._state = Label(_INVITATION, muted=True, wrap=True)
+        self._state = Label(PURPOSE, muted=True, wrap=True)
         self._grid = QGridLayout()
         self._grid.setHorizontalSpacing(16)
         self._grid.setVerticalSpacing(4)
         self._grid.setColumnStretch(1, 3)
         self._grid.setColumnStretch(2, 2)
-        self._start = button("Check this machine", self._run)
+        self._start = MeasureButton(app, background)
+        self._start.progressed.connect(lambda words: self._state.setText(f"{words}…"))
+        self._start.finished.connect(self._rest)
         self._copy = button(
             "Copy record", self._copy_record, hint="The figures, without any name or path."
         )
@@ -68,26 +64,7 @@ class CheckCard(QWidget):
             self._rest()
 
     def _rest(self) -> None:
-        self._start.setEnabled(True)
-        self._state.setText("Forecasts use these figures." if self._tables else _INVITATION)
-
-    def _run(self) -> None:
-        show = self._background.on_gui(self._state.setText)
-
-        def work() -> tuple[tuple[Check, ...], dict[str, list[Line]]]:
-            checks = self._app.checker.run(lambda words: show(f"{words}…"))
-            return tuple(checks), self._app.doctor.check_tables()
-
-        def done(found: tuple[tuple[Check, ...], dict[str, list[Line]]]) -> None:
-            self.display(*found)
-            self._rest()
-
-        def failed(error: PreheatError) -> None:
-            self._rest()
-            self._background.failed.emit(error.message)
-
-        self._start.setEnabled(False)
-        self._background.run("check", work, done, failed)
+        self._state.setText("Forecasts use these figures." if self._tables else PURPOSE)
 
     def _copy_record(self) -> None:
         QApplication.clipboard().setText(json.dumps(msgspec.to_builtins(self._checks), indent=2))

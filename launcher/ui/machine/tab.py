@@ -14,7 +14,6 @@ from launcher.hardware.types import DRIVE_CLASSES
 from launcher.ui.background import Background
 from launcher.ui.machine.check_card import CheckCard
 from launcher.ui.machine.space import Place, Space, places_of
-from launcher.ui.parts.calibrate_button import CalibrateButton
 from launcher.ui.parts.engine_installer import EngineInstaller
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.basics import (
@@ -84,7 +83,7 @@ class MachineTab(QWidget):
             None,
             spacing=10,
         )
-        tools = row(CalibrateButton(app, background), copy, None)
+        tools = row(copy, None)
         self.setLayout(column(scrolling(content, "Machine"), tools))
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
         self._timer.timeout.connect(self.refresh)

@@ -18,6 +18,7 @@ from launcher.ui.theme import Tone
 from launcher.ui.widgets.basics import Choice, ElidedLabel, Label, button, column, row
 from launcher.ui.widgets.switch import Switch
 from launcher.ui.widgets.table import paint_badge
+from launcher.waits.reasons import Reason, Why
 
 CLIENT = "Preheat's window"
 _LOADING_TICK, _COUNTDOWN_TICK = 100, 500  # milliseconds
@@ -93,7 +94,6 @@ class Header(QWidget):
             app.settings.changed,
             app.library.changed,
             app.residents.paging_changed,
-            app.residents.aside_changed,
         ):
             background.relay(signal, self.refresh)
         self.refresh()
@@ -133,8 +133,8 @@ class Header(QWidget):
         if model and action == "Load":
             self._app.residents.submit(model, None, CLIENT)
         elif model:
-            reason = "you cancelled the load" if action == "Cancel" else "you unloaded it"
-            self._app.residents.unload(model, reason)
+            why = Why.USER_CANCELLED if action == "Cancel" else Why.USER_UNLOADED
+            self._app.residents.unload(model, Reason(why))
 
     def _foresee(self, model: Model | None) -> None:
         """Finds out which models a load of this one would unload."""

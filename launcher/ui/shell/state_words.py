@@ -97,13 +97,15 @@ def _cold(app: Preheat, status: Status, model: Model) -> StateWords:
         return StateWords("Problem", "bad", model.problem)
     if status.failure:
         return StateWords("Failed", "bad", f"Unloaded because {status.reason}.")
-    if status.kept and app.residents.on_battery:
+    if status.kept and app.residents.snapshot.on_battery:
         return StateWords(
             "Paused", "muted", "Keep warm is paused until the computer is plugged in."
         )
     residents = app.residents
-    if residents.aside_for and (status.kept or model.path in (m.path for m in residents.displaced)):
-        words = f"{residents.aside_for} has the card. A request meanwhile uses only what is free."
+    displaced = {target.path for target in residents.snapshot.displaced}
+    if residents.snapshot.aside_for and (status.kept or model.path in displaced):
+        program = residents.snapshot.aside_for
+        words = f"{program} has the card. A request meanwhile uses only what is free."
         return StateWords("Stepped aside", "muted", words)
     if status.waits_for:
         words = f"Kept warm, but {listed(status.waits_for)} has its room. It returns when it can."

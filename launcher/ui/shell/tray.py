@@ -14,6 +14,7 @@ from launcher.residency.status import Resident
 from launcher.ui import theme
 from launcher.ui.background import Background
 from launcher.ui.shell.state_words import describe_state, paging_sentence
+from launcher.waits.reasons import Reason, Why
 
 _RECENT_MODELS = 4
 
@@ -73,7 +74,7 @@ class Tray(QSystemTrayIcon):
             for status in snapshot.present.values()
             if status.target
         ]
-        settings, aside_for = self._app.settings.now, residents.aside_for
+        settings, aside_for = self._app.settings.now, residents.snapshot.aside_for
         listing = self._app.library.listing
         shown = (states, self._recent, listing, settings.chosen, settings.step_aside, aside_for)
         if shown != self._shown:
@@ -94,8 +95,8 @@ class Tray(QSystemTrayIcon):
     def _announce_aside(self) -> None:
         self._refresh()
         residents = self._app.residents
-        if residents.aside_for and residents.displaced:
-            self.showMessage("Preheat", _inert(aside_sentence(residents.aside_for[:60])))
+        if residents.snapshot.aside_for and residents.snapshot.displaced:
+            self.showMessage("Preheat", _inert(aside_sentence(residents.snapshot.aside_for[:60])))
 
     def _switch(self, model: Model, on: bool) -> None:
         residents = self._app.residents
@@ -117,14 +118,14 @@ class Tray(QSystemTrayIcon):
         loaded = [m for m in models if snapshot.of(m.path).stage in ("loading", "ready")]
         unloads: list[tuple[str, Model | None]] = [(m.name[:60], m) for m in loaded]
         for name, which in unloads + [("all", None)] * (len(loaded) > 1):
-            unload = partial(app.residents.unload, which, "you unloaded it")
+            unload = partial(app.residents.unload, which, Reason(Why.USER_UNLOADED))
             menu.addAction(_inert(f"Unload {name}"), unload)
         menu.addSeparator()
         aside = menu.addAction("Step aside for games")
         aside.setCheckable(True)
         aside.setChecked(app.settings.now.step_aside)
         aside.triggered.connect(lambda on: app.settings.update(step_aside=on))
-        if program := app.residents.aside_for:
+        if program := app.residents.snapshot.aside_for:
             back = partial(self._background.run, "aside", app.aside.come_back)
             menu.addAction(_inert(f"Take the card back from {program[:60]}"), back)
         menu.addSeparator()

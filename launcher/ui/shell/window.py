@@ -174,7 +174,8 @@ class Window(QWidget):
         self.tray = Tray(self.app, self.background, self, self.bring_forward)
         self.tray.show()  # it appears when a tray does, even one that starts later
         self.app.start()
-        self.background.run("control", self.server.take_orders)
+        summon = self.background.on_gui(self.summon)
+        self.background.run("control", partial(self.server.take_orders, summon))
         self.my_models.rescan()
         for page in self.pages.values():
             page.enable()
@@ -189,6 +190,7 @@ class Window(QWidget):
         self.hide()
         if self.tray:
             self.tray.hide()
+        self.server.stop_orders()  # so that a second start waits, and opens a window of its own
         self.background.close()
         self.app.close()
         self.background.join(2)
@@ -202,6 +204,11 @@ class Window(QWidget):
         self.showNormal() if self.isMinimized() else self.show()
         self.raise_()
         self.activateWindow()
+
+    def summon(self, model: str) -> None:
+        self.bring_forward()
+        if model:
+            self.open_model(model)
 
     def _search(self, words: str) -> None:
         self.show_tab("Get models")

@@ -1,35 +1,30 @@
 """Measures each graphics card, and the CPU, with generated models."""
 
 import dataclasses
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
-from pathlib import Path
 from statistics import median
 
 from msgspec.structs import replace
 
 from launcher import ENGINE_VERSION
+from launcher.app.tasks.measuring.trials import Trials
 from launcher.chat.requests import Generate
-from launcher.common.errors import PreheatError, write_error
+from launcher.common.errors import PreheatError
 from launcher.common.units import MIB, size_text
 from launcher.forecast.machine.checks import CPU, Check
 from launcher.forecast.machine.machine import Card
 from launcher.forecast.time.speed import traffic_of
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import Gpu, Ram
-from launcher.models.layout import BATCH_TOKENS, EngineOptions, Placement
-from launcher.models.model import Facts
-from launcher.models.reading import read_file
-from launcher.models.synthetic import Shape, write_model
+from launcher.models import tuning
+from launcher.models.layout import BATCH_TOKENS
+from launcher.models.synthetic import Shape
+from launcher.models.tuning import Tuning
 from launcher.planning.dry_runs import DryRunner
 from launcher.planning.forecaster import Forecaster
-from launcher.residency.process.query_worker import QueryWorker
-from launcher.storage.profile import Profile
-from launcher.storage.settings import SettingsFile
+from launcher.residency.status import Resident
 from launcher.telemetry.learning import Learning
-from launcher.worker import messages as m
 
 _SMALL = Shape(layers=2, width=256, heads=4, head_size=64, feed_forward=768, quantization="Q4_K")
 _WIDE = dataclasses.replace(_SMALL, head_size=128, layers=4, vocabulary=8192)
@@ -64,58 +59,37 @@ def _fitting(card: Card | None, ram: Ram) -> list[Shape]:
     if room < (needed := _weights(shapes[-1]) + _BUFFERS):
         raise PreheatError(
             f"A check needs {size_text(needed)} of the {card.label if card else 'RAM'}, and "
-            f"{size_text(room)} is available. Unload the models or close other programs first."
+            f"{size_text(room)} is available. Unload the models or close other programs first.",
+            "busy",
         )
     return shapes
 
 
-def _written(folder: Path, shape: Shape) -> Path:
-    path = folder / f"{shape.width}.gguf"
-    return path if path.exists() else write_model(path, shape)
-
-
-def _facts(path: Path) -> Facts:
-    facts = read_file(str(path)).facts
-    assert facts
-    return facts
-
-
-def _copy_rate(loaded: m.Loaded) -> float | None:
-    size, seconds = loaded.buffers.offloaded.weights, loaded.times.pcie
+def _copy_rate(resident: Resident) -> float | None:
+    size, seconds = resident.buffers.offloaded.weights, resident.times.pcie
     return size / seconds if size >= _LEAST_TIMED_BYTES and seconds else None
 
 
 @dataclasses.dataclass
-class Checker:
-    _profile: Profile
-    _settings: SettingsFile
+class DeviceChecker:
+    _trials: Trials
     _hardware: Hardware
     _learning: Learning
     _dry_runs: DryRunner
     _forecaster: Forecaster
 
     def run(self, report: Callable[[str], None]) -> list[Check]:
-        """Loaded models stay, and it uses what they leave free. Forecasts follow at once."""
-        self._dry_runs.devices()  # an engine that cannot start must be named
-        self._dry_runs.leave_cards()
-        machine, cache = self._forecaster.machine((), max_age=0), self._profile.cache
-        cards = [card for card in machine.cards if not card.remote]
-        checks = []
-        try:
-            cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as folder:
-                for card in (*cards, None):
-                    report(f"Checking the {card.label if card else CPU}")
-                    checks.append(self._climb(card, _fitting(card, machine.ram), Path(folder)))
-                    self._learning.add_check(checks[-1])
-        except OSError as error:
-            raise write_error(cache, error) from error
+        machine, checks = self._forecaster.machine((), max_age=0), []
+        for card in (*(card for card in machine.cards if not card.remote), None):
+            report(f"Checking the {card.label if card else CPU}")
+            checks.append(self._climb(card, _fitting(card, machine.ram)))
+            self._learning.add_check(checks[-1])
         return checks
 
-    def _climb(self, card: Card | None, shapes: list[Shape], folder: Path) -> Check:
+    def _climb(self, card: Card | None, shapes: list[Shape]) -> Check:
         shape = shapes[0]
         while True:
-            check = self._measure(card, _written(folder, shape))
+            check = self._measure(card, shape)
             seconds_per_byte = BATCH_TOKENS / check.prompt_speed / _weights(shape)
             in_time = [
                 s for s in shapes if _weights(s) * seconds_per_byte < _LONGEST_PROMPT_SECONDS
@@ -126,20 +100,19 @@ class Checker:
         timeable = next((s for s in shapes if _weights(s) >= _LEAST_TIMED_BYTES), None)
         if card is None or card.unified or check.copy_rate or not timeable:
             return check
-        with closing(QueryWorker(self._dry_runs.libraries)) as worker:  # it need not run in time
-            loaded = worker.ask(
-                self._load(card, _written(folder, timeable), warm_up=False), m.Loaded
-            )
-        return replace(check, copy_rate=_copy_rate(loaded))
+        resident = self._load(card, timeable, warm_up=False)  # it need not run in time
+        self._trials.unload_all()
+        return replace(check, copy_rate=_copy_rate(resident))
 
-    def _load(self, card: Card | None, path: Path, *, warm_up: bool = True) -> m.Load:
-        layers = len(_facts(path).weights.dense) + 1
-        placement = Placement((card.name,), (layers,)) if card else Placement()
-        options = EngineOptions(
-            (str(path),), 2 * BATCH_TOKENS, "f16", placement, self._hardware.cores()
+    def _load(self, card: Card | None, shape: Shape, *, warm_up: bool = True) -> Resident:
+        """Loads it wholly onto the card, or else into RAM."""
+        settings = Tuning(
+            context=2 * BATCH_TOKENS,
+            device=card.name if card else tuning.CPU,
+            gpu_layers=shape.layers + 1 if card else None,
+            slots=1,
         )
-        saving = m.Saving(str(path.parent / "none"), "", 1.0)
-        return m.Load(options, saving, warm_up, computes_on_cpu=not card)
+        return self._trials.load(self._trials.model(shape), settings, warm_up=warm_up)
 
     def _gpu(self, card: Card | None) -> Gpu | None:
         behind = card and not card.unified and card.gpu
@@ -154,30 +127,31 @@ class Checker:
         known = before.free_bytes is not None and now.free_bytes is not None
         return (before.free_bytes or 0) - (now.free_bytes or 0) if known else None
 
-    def _measure(self, card: Card | None, path: Path) -> Check:
-        facts, load = _facts(path), self._load(card, path)
+    def _measure(self, card: Card | None, shape: Shape) -> Check:
+        self._dry_runs.leave_cards()
         before, prompts, replies = self._gpu(card), [], []
-        with closing(QueryWorker(self._dry_runs.libraries, linger=60)) as worker:
-            loaded = worker.ask(load, m.Loaded)
-            for turn in range(_ROUNDS + 1):
-                prompt = [3 + (turn + at) % 256 for at in range(BATCH_TOKENS)]
-                started = time.perf_counter()
-                worker.ask(
-                    m.Run(turn, Generate(prompt=prompt, max_tokens=1, measuring=True)), m.Done
-                )
-                prompts.append(BATCH_TOKENS / (time.perf_counter() - started))
-                short = Generate(prompt=prompt[:2], max_tokens=_REPLY_TOKENS, measuring=True)
-                replies.append(worker.ask(m.Run(turn, short), m.Done).finished)
-            taken = self._taken(card, before, worker.pid)
+        resident = self._load(card, shape)
+        for turn in range(_ROUNDS + 1):
+            prompt = [3 + (turn + at) % 256 for at in range(BATCH_TOKENS)]
+            long = Generate(prompt=prompt, max_tokens=1, measuring=True)
+            prompts.append(BATCH_TOKENS / self._trials.ask(resident, long).seconds)
+            short = Generate(prompt=prompt[:2], max_tokens=_REPLY_TOKENS, measuring=True)
+            finished = self._trials.ask(resident, short).finished
+            assert finished
+            replies.append(finished)
+        taken = self._taken(card, before, resident.pid)
+        self._trials.unload_all()
         if card is None and median(one.short_of_cores for one in replies) > _DISTURBED_SHARE:
             raise PreheatError(
                 "Another program is using the CPU, so its check would mislead. "
-                "Close that program, and check again."
+                "Close that program, and check again.",
+                "busy",
             )
-        planned, traffic = loaded.buffers.offloaded, traffic_of(facts, load.options.placement)
+        facts, planned = resident.target.model.facts, resident.buffers.offloaded
+        traffic = traffic_of(facts, resident.plan.fit.placement)
         check = Check(
             device=card.label if card else CPU,
-            build=self._profile.build(self._settings.now.engine),
+            build=self._learning.build,
             engine_version=ENGINE_VERSION,
             system=self._hardware.system,
             at=time.time(),
@@ -196,5 +170,5 @@ class Checker:
             planned_bytes=planned.total,
             # Less than the plan means that the reading missed some, or another program let go.
             overhead_bytes=taken - planned.total if taken and taken >= planned.total else None,
-            copy_rate=None if card.unified else _copy_rate(loaded),
+            copy_rate=None if card.unified else _copy_rate(resident),
         )

@@ -1,0 +1,1 @@
+"""Measures this machine with generated models, for `calibrate` and `doctor --check` alike."""

@@ -1,0 +1,68 @@
+"""Runs generated models through the scheduler, beside the user's own."""
+
+import shutil
+from pathlib import Path
+
+from launcher.chat.requests import Generate
+from launcher.library.scanning.candidate import candidate_at
+from launcher.library.scanning.describe import Describer
+from launcher.models.model import Model
+from launcher.models.synthetic import Shape, write_model
+from launcher.models.tuning import Tuning
+from launcher.residency.policy.events import Unload
+from launcher.residency.policy.target import Target
+from launcher.residency.process.job import Job, Outcome
+from launcher.residency.process.supervisor import Supervisor
+from launcher.residency.status import Resident
+from launcher.waits.reasons import Reason, Why
+
+_CLIENT = "A measurement"
+_KEEP_ALIVE_SECONDS = 600.0  # whatever the user's idle time is
+
+
+def _described(path: Path) -> Model:
+    return Describer().describe(candidate_at(str(path)))
+
+
+class Trials:
+    """Any method may block."""
+
+    def __init__(self, supervisor: Supervisor, folder: Path) -> None:
+        self._supervisor = supervisor
+        self._folder = folder
+        self._models: dict[Shape, Model] = {}
+
+    @property
+    def models(self) -> list[Model]:
+        return list(self._models.values())
+
+    def model(self, shape: Shape) -> Model:
+        if shape not in self._models:
+            path = self._folder / f"generated-{len(self._models) + 1}.gguf"
+            self._models[shape] = _described(write_model(path, shape))
+        return self._models[shape]
+
+    def copy_of(self, model: Model) -> Model:
+        """The scheduler loads a file only once, so a second load beside it needs a copy."""
+        copy = Path(model.path).with_stem(f"{model.name}-copy")
+        return _described(copy if copy.exists() else Path(shutil.copyfile(model.path, copy)))
+
+    def load(self, model: Model, tuning: Tuning, *, warm_up: bool = True) -> Resident:
+        resident = self._run(Target(model, exactly=tuning, is_trial=True), None, warm_up).resident
+        assert resident
+        return resident
+
+    def ask(self, resident: Resident, work: Generate) -> Outcome:
+        return self._run(resident.target, work, warm_up=True)
+
+    def _run(self, target: Target, work: Generate | None, warm_up: bool) -> Outcome:
+        job = Job(target, work, _CLIENT)
+        self._supervisor.submit(job, Reason(Why.ASKED, _CLIENT), _KEEP_ALIVE_SECONDS, warm_up)
+        return job.wait()
+
+    def unload_all(self) -> None:
+        """Returns when their memory is free."""
+        self._supervisor.settle()
+        for holding in self._supervisor.snapshot.trials:
+            self._supervisor.post(Unload(holding.path, Reason(Why.BENCHMARK)))
+        self._supervisor.wait_until(lambda snapshot: not snapshot.trials)

@@ -1,0 +1,1 @@
+"""Everything that is known about the formats of earlier releases."""
