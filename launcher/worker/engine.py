@@ -76,7 +76,7 @@ def failure() -> PreheatError:
 
 def _metadata_overrides(options: EngineOptions) -> Any:
     """Returns values that the engine takes in place of the file's. An empty key ends them."""
-    overrides = (llama.llama_model_kv_override * 2)()
+    overrides: Any = (llama.llama_model_kv_override * 2)()
     if options.pre_tokenizer:
         overrides[0].tag = llama.LLAMA_KV_OVERRIDE_TYPE_STR
         overrides[0].key = b"tokenizer.ggml.pre"

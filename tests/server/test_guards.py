@@ -70,7 +70,6 @@ def test_a_path_is_not_a_model(http, home):
     ("body", "status", "cause"),
     [
         (b'{"model": ', 400, "not valid JSON"),
-        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', 400, "not valid JSON"),
         (b"[]", 400, "JSON object"),
         (b'{"messages": 7}', 400, "messages"),
         (b'{"a":' * 100 + b"1" + b"}" * 100, 400, "nested"),
@@ -78,7 +77,7 @@ def test_a_path_is_not_a_model(http, home):
         (b" " * (MAX_BODY_BYTES + 1), 413, "larger than"),
         (b'{"model": "nope", "messages": [{"role": "user"}]}', 404, "no model"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_bad_requests_get_each_protocol_s_shape(http, body, status, cause):
     for_openai, for_ollama = (

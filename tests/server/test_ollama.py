@@ -34,8 +34,9 @@ def test_chat_and_generate_streaming_and_not(starter, ollama_client):
         starter.name, "東京 🗼 é " * 8, raw=True, stream=True, options=options
     )
     assert "京 🗼 é" in "".join(part.response for part in streamed)
+    steady = {"temperature": 0, "repeat_penalty": 1.1}  # or this small model repeats itself
     first = ollama_client.generate(
-        starter.name, "Name a city as JSON.", format="json", options={"temperature": 0}
+        starter.name, "Name a city as JSON.", format="json", options=steady
     )
     assert isinstance(json.loads(first.response), dict)
     second = ollama_client.generate(starter.name, "Another.", context=first.context, options=SHORT)
@@ -146,7 +147,7 @@ def test_what_ollama_takes_is_taken(script, http):
         "top_p": 1.5,
         "temperature": -1,
         "seed": -7,
-        "mirostat": 2,
+        "numa": True,
         "stop": None,
     }
     tools = [
@@ -162,7 +163,7 @@ def test_what_ollama_takes_is_taken(script, http):
     reply = http.post("/api/chat", json=body | {"stream": False, "format": None, "think": "max"})
     assert (reply.json()["message"]["content"], reply.headers["x-preheat-ignored"]) == (
         "Hello there.",
-        "mirostat",
+        "numa",
     )
 
 

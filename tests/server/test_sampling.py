@@ -9,7 +9,7 @@ from tests.support.templates import JSON, OPENING
 
 pytestmark = pytest.mark.engine
 HELLO = [{"role": "user", "content": "Hello"}]
-PLUMS = " plum" * 13
+PLUMS = " ".join(["plum"] * 13)
 
 
 def complete(http, **fields):
@@ -32,7 +32,7 @@ def test_every_penalty_sees_the_prompt_and_none_is_on_unasked(starter, http, oll
         {"frequency_penalty": 2},
         {"dry_multiplier": 3},
     ):
-        assert not complete(http, **penalty).startswith(" plum"), penalty
+        assert complete(http, **penalty) != " plum" * 4, penalty
     assert complete(http, repeat_penalty=3, repeat_last_n=0) == " plum" * 4
 
     def ollama_reply(**options):

@@ -36,7 +36,7 @@ def _operand(operand: Operand, scope: Scope) -> Any:
 
 
 def _command(command: tuple[Operand, ...], piped: list[Any], scope: Scope) -> Any:
-    first, *operands = (*command, *map(Constant, piped))
+    first, operands = command[0], [*command[1:], *map(Constant, piped)]
     if not isinstance(first, Function):
         if operands:
             raise TypeError("it gives arguments to a value that is no function")
