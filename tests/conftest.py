@@ -10,6 +10,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from launcher.app import Preheat
+from launcher.app.tasks.measuring import devices, loads
 from launcher.common.errors import PreheatError
 from launcher.hardware.linux.system import Linux
 from launcher.hardware.probe import Hardware
@@ -163,3 +164,10 @@ def starter_file(pytestconfig):
 def starter(app, starter_file):
     app.library.add_folder(str(starter_file))
     return app.library.resolve(Path(starter_file).stem)
+
+
+@pytest.fixture
+def quick_measurement(monkeypatch):
+    """A measurement with the smallest of its models alone."""
+    monkeypatch.setattr(loads, "_MODELS", ((shapes.TINY, 512),))
+    monkeypatch.setattr(devices, "_LONGEST_PROMPT_SECONDS", 0)

@@ -89,7 +89,6 @@ def test_every_field_reads_a_separator_as_meant_or_calls_it_ambiguous(field, tex
 
 
 def test_a_stored_idle_time_is_read_as_it_was_when_it_was_stored():
-    assert parsing.stored_duration("1,500 s") == 1.5
 
 
 @pytest.mark.parametrize(

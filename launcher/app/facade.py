@@ -69,7 +69,7 @@ class Preheat:
             lambda: self.residents.holdings,
             lambda: self.residents.snapshot.aside_for is not None,
         )
-        planner = LoadPlanner(
+        self._planner = LoadPlanner(
             profile.cache,
             self.conversations,
             settings,
@@ -78,7 +78,7 @@ class Preheat:
             self._dry_runs,
             self.forecasts,
         )
-        self._supervisor = supervisor = Supervisor(planner)
+        self._supervisor = supervisor = Supervisor(self._planner)
         self._paging = paging = PagingWatch(supervisor, hardware)
         self._recorder = Recorder(supervisor, self._history, learning, hardware, paging)
         self.telemetry = Telemetry(self._history, self._recorder, learning)

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from multiprocessing.connection import Client
 from pathlib import Path
 
@@ -14,18 +13,8 @@ import pytest
 
 from launcher.storage.profile import Profile
 from tests.support import shapes
-from tests.support.commands import COMMAND, preheat
+from tests.support.commands import COMMAND, preheat, serving
 from tests.support.waiting import wait_for
-
-
-@contextmanager
-def serving():
-    command = [*COMMAND, "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as server:
-        try:
-            yield server, next(word for word in server.stdout.readline().split() if "://" in word)
-        finally:
-            server.terminate()
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 import getpass
 import json
+import re
 
 import msgspec
 import pytest
 
 from launcher import ENGINE_VERSION
 from launcher.app.tasks.measuring import devices as check_task
-from launcher.common.errors import PreheatError
+from launcher.app.tasks.measuring.loads import LoadTimer
 from launcher.common.units import GIB, MIB
 from launcher.forecast.estimating import estimate_of
 from launcher.forecast.machine.checks import Check
@@ -18,6 +19,7 @@ from launcher.models.tuning import Tuning
 from launcher.worker.messages import Devices
 from tests.support import shapes
 from tests.support.fake_nvml import rtx_3060
+from tests.support.talk import ask
 
 pytestmark = pytest.mark.engine
 # Made-up figures, in the form that `preheat doctor --check --json` prints.
@@ -38,11 +40,13 @@ RECORD = Check(
 
 
 @pytest.mark.alone
-def test_the_cpu_is_measured_and_forecasts_follow(app, add_model, home, monkeypatch):
+def test_the_cpu_is_measured_and_forecasts_follow(
+    app, add_model, home, monkeypatch, quick_measurement
+):
     monkeypatch.setattr(check_task, "_LONGEST_PROMPT_SECONDS", 0.5)
     model = app.library.resolve(add_model("m", shapes.LLAMA_3_8B, hollow=True))
     assert not app.forecasts.estimate(model, Tuning()).speed.measured
-    (check,) = app.checker.run(lambda _: None)
+    (check,) = app.measurement.run(lambda _: None).checks
     pace = app.forecasts.estimate(model, Tuning()).pace
     reached = check.bytes_per_token * check.generation_speed
     assert pace.generation(0).expected == pytest.approx(reached / pace.traffic.ram)
@@ -90,10 +94,11 @@ def card(app, nvml, monkeypatch):
     return nvml.cards[0]
 
 
-def test_a_crowded_card_is_not_checked(app, card):
+def test_a_crowded_card_is_not_checked(app, card, monkeypatch):
+    monkeypatch.setattr(LoadTimer, "run", lambda *_: None)  # nothing can be loaded onto this card
     card["MemoryInfo"]["free"] = 2 * GIB
-    with pytest.raises(PreheatError, match=r"needs 1\.2 GiB of the NVIDIA.*Unload the models"):
-        app.checker.run(lambda _: None)
+    refusal = app.measurement.run(lambda _: None).refusal
+    assert re.search(r"needs 1\.2 GiB of the NVIDIA.*Unload the models", refusal.message)
     assert not app.profile.checks.exists()
 
 
@@ -103,3 +108,16 @@ def test_no_dry_run_goes_to_a_card_where_it_would_push_a_model_off(app, card, ti
     estimate = app.forecasts.estimate(tiny, Tuning())  # asked about CUDA0, the engine would fail
     assert (estimate.fit.verdict, estimate.rough, estimate.fit.exact) == ("fits", False, False)
     assert estimate.neighbours.leaving == ("other",)
+
+
+def test_a_measurement_leaves_the_user_s_model_and_history_alone(app, tiny, quick_measurement):
+    app.settings.update(max_loaded_models=1)
+    worker = ask(app, tiny).resident.pid
+    seen = set()
+    app.residents.changed.connect(lambda now: seen.update(one.name for one in now.holdings))
+    assert app.measurement.run(lambda _: None).loads >= 1
+    assert len(seen) > 1
+    assert [one.pid for one in app.residents.holdings] == [worker]
+    assert list(app.residents.snapshot.models) == [tiny.path]
+    app.telemetry.flush()
+    assert (app.telemetry.recent_models(), len(app.telemetry.requests())) == (["tiny"], 1)

@@ -13,6 +13,7 @@ from launcher.common.units import GIB, KIB, MIB
 from launcher.hardware.types import Ram
 from launcher.residency.policy.target import Needs
 from launcher.server.control.report import model_report
+from launcher.waits.reasons import Why
 from tests.support import shapes
 from tests.support.prompts import from_scratch, tokens
 from tests.support.status import last_status
@@ -109,3 +110,16 @@ def test_an_embedding_model_that_grows_stays_within_its_entry(app, add_model):
     app.residents.submit(model, Embed(["!" * 500]), "test").wait(60)
     assert before < report(app)["ram_bytes"] == last_status(app).claim["RAM"]
     assert peak(app) <= report(app)["ram_bytes"]
+
+
+def test_an_unload_for_a_growing_context_is_explained_as_a_swap(app, model, add_model, leave_ram):
+    other = app.library.resolve(add_model("other"))
+    ask(app, other)
+    leave_ram(sum(holding.claim["RAM"] for holding in app.residents.holdings) + 20 * MIB)
+    ask(app, model, tokens(2000), 1)
+    leave_ram(8 * GIB)
+    record = ask(app, other).record
+    app.telemetry.flush()
+    assert record.load_reason.unloaded_for.code == Why.NEIGHBOUR_GREW
+    _, changes = app.telemetry.events(0)
+    assert [change.model for change in changes if change.reason.is_a_swap] == ["other"]

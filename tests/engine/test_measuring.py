@@ -5,6 +5,7 @@ import pytest
 
 from launcher.app.tasks import autostart
 from launcher.app.tasks.bench import STEADY_REQUESTS
+from launcher.app.tasks.measuring import devices
 from launcher.app.watches.page_cache import CacheKeeper
 from launcher.forecast.time.samples import Trial
 from launcher.hardware.types import Ram
@@ -37,12 +38,14 @@ def test_the_benchmark_says_when_it_cannot_make_a_file_cold(app, tiny, monkeypat
     assert (result.as_json()["cold"], "no cold pass" in result.notes[0]) == (None, True)
 
 
-def test_calibration_turns_assumptions_into_measurements(app, tiny):
+def test_calibration_turns_assumptions_into_measurements(app, tiny, monkeypatch):
+    monkeypatch.setattr(devices, "_LONGEST_PROMPT_SECONDS", 0)
+
     def basis():
         return app.forecasts.estimate(tiny, app.selection.tuning_of(tiny)).load.basis["prepare"]
 
     assert basis().startswith("assumed")
-    app.calibrator.run(lambda _: None)
+    app.measurement.run(lambda _: None)
     loads = app._learning.calibration.loads
     repacked = [load for load in loads if load.workload.copied or load.workload.copied_k_quants]
     assert basis() == f"measured: {4 + len(repacked)} loads of other models"

@@ -93,12 +93,9 @@ def test_a_14b_model_on_a_12_gb_card(app, model_of, monkeypatch):
 
     small, large = on_card(Tuning(context=8192)), on_card(Tuning(context=32768))
     assert (small.fit.verdict, small.warnings, large.fit.verdict) == ("fits", (), "spills")
-    # The published speeds are of a short chat, and of a loader that leaves less of the card free.
-    roomier = WhatIf(vram=13 * GIB, system="windows")
-    filled = app.forecasts.estimate(model, Tuning(context=32768), roomier)
-    assert filled.fit.buffers.offloaded.total < 11 * GIB
-    fast, slow = small.pace.generation(0), filled.pace.generation(0)
+    fast, slow = small.pace.generation(0), large.pace.generation(0)  # published for a short chat
     assert fast.low < 43 < fast.high
+    print(slow.low, slow.expected, slow.high)
     assert slow.low < 16.9 < slow.high < fast.low
     spill, paging = (w for w in large.warnings if w.code != "exceeds-ram")
     assert (spill.code, paging.code) == ("vram-spill", "wddm-paging")

@@ -11,6 +11,7 @@ from msgspec import structs
 from launcher.app import Preheat
 from launcher.chat.requests import Generate, Sampling
 from launcher.common.errors import PreheatError
+from launcher.common.files import locked
 from launcher.common.units import GIB, MIB
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
@@ -211,7 +212,7 @@ def test_a_conversation_is_saved_while_nothing_waits_and_survives_a_kill(app, mo
 def test_a_disk_that_does_not_answer_delays_no_reply(app, model):
     app.selection.tune(model, Tuning(slots=1))
     ask(app, model, LONG)
-    with app.conversations._files._locked():
+    with locked(app.profile.conversations):
         time.sleep(1)  # it has begun to save
         started = time.monotonic()
         replies = [ask(app, model, prompt).finished for prompt in (tokens(300, 1), LONG)]

@@ -76,7 +76,7 @@ def test_name_settings_and_history_follow_a_file(app, tiny, move, while_running)
             assert [kept.path for kept in one.residents.snapshot.kept] == [str(target)]
             assert one.telemetry.last_used(model.name) == 5.0
     stored = json.loads(app.profile.settings.read_bytes())
-    assert (list(stored["tuning"]), stored["pinned"]) == ([str(target)], str(target))
+    assert (list(stored["tuning"]), stored["kept"]) == ([str(target)], [str(target)])
 
 
 def test_a_copy_stands_in_once_the_original_is_deleted(app, tiny):

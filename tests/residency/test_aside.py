@@ -7,9 +7,12 @@ import pytest
 from launcher.common.units import GIB, MIB
 from launcher.residency.policy import events as e
 from launcher.residency.policy.aside import CardUse, Claimant, Contest, observe
-from tests.support.world import World
+from launcher.waits.reasons import Reason, Why
+from tests.support.world import World, target
 
 GAME, PUSHER = Claimant("listed", "game"), Claimant("pressure", "game")
+
+GAME = Reason(Why.PROGRAM_STARTED, "a game")
 
 
 def replay(trace):
@@ -64,7 +67,7 @@ def test_only_another_program_s_push_counts(others, ours, displaced, contested):
 def test_a_busy_model_gets_a_few_seconds_and_a_later_request_loads_it_anew():
     world = World()
     world.begin(1)
-    world(e.Vacate(None, "a game started", 5))
+    world(e.StepAside(GAME))
     world.submit(2)
     assert [ticket.id for ticket in world.state.instances["A"].active] == [1]
     effects = world.after(6)
@@ -73,3 +76,49 @@ def test_a_busy_model_gets_a_few_seconds_and_a_later_request_loads_it_anew():
     assert [x.save for x in effects if isinstance(x, e.Stop)] == [True]
     world.settle()
     assert (world.loads, world.state.instances["A"].active[0].id) == ("AA", 2)
+
+
+def reloads(effects):
+    return [effect.target.path for effect in effects if isinstance(effect, e.Reload)]
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "seconds", "returning"),
+    [
+        (e.Tick(), 5, ["A"]),
+        (e.Tick(), 11, []),  # its idle time would have run out
+        (e.SetBattery(True), 5, []),
+        (e.Unload("A", Reason(Why.USER_UNLOADED), for_good=True), 5, []),
+        (e.Unload("A", Reason(Why.ENGINE_CHANGED)), 5, ["A"]),
+    ],
+)
+def test_after_the_game_the_models_that_are_still_wanted_return(meanwhile, seconds, returning):
+    world = World()
+    world.serve(1)
+    world(e.StepAside(GAME))
+    world.settle()
+    world(meanwhile)
+    world.after(seconds)
+    assert reloads(world(e.ComeBack())) == returning
+
+
+def test_a_kept_model_stays_away_until_both_the_game_and_the_battery_have_ended():
+    world = World()
+    world.keep("A")
+    world(e.StepAside(GAME))
+    world(e.SetBattery(True))
+    world.settle()
+    world(e.ComeBack())
+    assert world.loaded == ""
+    world(e.SetBattery(False))
+    assert world.loaded == "A"
+
+
+def test_a_model_that_got_less_of_the_card_is_loaded_anew_even_if_its_plan_comes_late():
+    world = World()
+    world(e.StepAside(GAME))
+    world.submit(1, wanted=target("A"), has_work=False)
+    world(e.ComeBack())
+    instance = world.state.instances["A"]
+    effects = world.worker("A", e.Planned, None, instance.claim, True)
+    assert [x.reason.code for x in effects if isinstance(x, e.Unloaded)] == [Why.CARD_FREE]

@@ -95,7 +95,7 @@ def test_a_kept_model_yields_its_device_with_a_warning_and_returns(rpc, app, mod
     assert warning.startswith("Loading it unloads a. It is kept warm, and returns")
     assert ask(app, b).resident.plan.fit.placement.gpu_layers == 7  # not spilled for an idle model
     wait_for(lambda: loaded(app) == "a")
-    assert status(app, b).reason == "a, which is kept warm, took its place"
+    assert str(status(app, b).reason) == "a, which is kept warm, took its place"
 
 
 @pytest.mark.parametrize("returns", [True, False])

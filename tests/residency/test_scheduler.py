@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import pytest
@@ -29,7 +30,7 @@ def kinds(effects):
 
 
 def reasons(effects):
-    return [effect.reason for effect in effects if isinstance(effect, e.Unloaded)]
+    return [str(effect.reason) for effect in effects if isinstance(effect, e.Unloaded)]
 
 
 # One model.
@@ -37,7 +38,7 @@ def reasons(effects):
 
 def test_a_request_loads_its_model_and_does_the_warm_up_s_work(world):
     (start,) = world.submit(1)
-    assert (start.reason, start.warm_up, start.room) == ("asked", False, {RAM: 10})
+    assert (start.reason.code, start.warm_up, start.room) == (Why.ASKED, False, {RAM: 10})
     assert world.ready("A") == [e.Run(start.generation, 1)]
 
 
@@ -47,7 +48,7 @@ def test_idle_time_counts_from_the_end_of_the_last_request(world):
     world.answer("A")
     assert world.after(9.9) == []
     stop, unloaded = world.after(0.1)
-    assert (stop.save, unloaded.reason) == (True, "it was idle for 10 s")
+    assert (stop.save, str(unloaded.reason)) == (True, "it was idle for 10 s")
 
 
 def test_a_heartbeat_does_not_count_as_use(world):
@@ -172,7 +173,7 @@ def test_a_swap_waits_for_the_reply_and_the_kept_model_returns(single):
     assert single.unloads_at("B") == single.now + kept.RETURN_SECONDS
     assert reasons(single.after(kept.RETURN_SECONDS)) == ["A, which is kept warm, took its place"]
     (start,) = single.worker("B", e.Exited, CRASH)
-    assert (start.reason, start.warm_up) == (
+    assert (str(start.reason), start.warm_up) == (
         "Keep warm is on; it was unloaded because B took its place",
         None,
     )
@@ -526,3 +527,26 @@ def test_stored_prompts_get_spare_ram_and_give_it_up_to_models_and_other_program
     first = world.state.instances["A"].generation
     allowed = [x.budget for x in world.log if isinstance(x, e.Allow) and x.generation == first]
     assert allowed == [4 * GIB, GIB // 2, 0]
+
+
+def trial(name):
+    return dataclasses.replace(target(name), is_trial=True)
+
+
+def test_a_measurement_loads_beyond_the_limit_and_displaces_no_model():
+    world = World({"A": 4, "T": 4, "U": 4, "V": 8}, limit=1)
+    world.serve(1, "A")
+    world.serve(2, "T", trial("T"))
+    assert world.loaded == "AT"
+    world.serve(3, "U", trial("U"))
+    assert world.loaded == "AU"
+    (refusal,) = world.submit(4, "V", trial("V"))
+    assert "no room to measure" in refusal.error.message
+    assert world.loaded == "AU"
+
+
+def test_nothing_is_measured_while_a_game_has_the_card():
+    world = World()
+    world(e.StepAside(Reason(Why.PROGRAM_STARTED, "quest")))
+    (refusal,) = world.submit(1, "T", trial("T"))
+    assert "quest has the card" in refusal.error.message

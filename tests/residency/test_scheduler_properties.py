@@ -95,10 +95,12 @@ class Chaos:
             lambda: world(e.Cancel(len(self.tickets) - chance.randint(1, 4))): 2,
             lambda: world(e.Keep(target(name))): 2,
             lambda: world(e.Unkeep(name)): 1,
-            lambda: world(e.Pause(None, chance.random() < 0.3)): 1,
+            lambda: world(e.SetBattery(chance.random() < 0.3)): 1,
+            lambda: world(chance.choice([e.Pause, e.Unpause])(name)): 1,
             lambda: world(e.Unload(name, Reason(Why.USER_UNLOADED))): 1,
             lambda: world(e.Release(name, Reason(Why.USER_UNLOADED))): 1,
-            lambda: world(e.Vacate(chance.choice([name, None]), "a game", 5)): 1,
+            lambda: world(e.StepAside(Reason(Why.PROGRAM_STARTED, "a game"))): 1,
+            lambda: world(e.ComeBack()): 2,
             lambda: world(e.Resumed()): 1,
             lambda: world(e.SetLimit(chance.choice([world.state.limit, 4]))): 1,
             lambda: world(e.MemoryRead({"GPU": chance.choice([5, 10])})): 1,
@@ -162,7 +164,8 @@ def test_left_alone_it_comes_to_rest_with_the_last_kept_model_loaded():
             chaos.act()
         world = chaos.world
         world.faults.clear()
-        world(e.Pause(None, False))
+        for event in (e.SetBattery(False), e.ComeBack(), *map(e.Unpause, world.state.pauses)):
+            world(event)
         world(e.Keep(target("C")))
         loads = []
         for _ in range(400):

@@ -77,7 +77,7 @@ def test_the_timer_ends_the_process_however_often_the_status_is_read(app, tiny):
     pid = ask(app, tiny, "my secret words").resident.pid
     wait_for(lambda: last_status(app).stage == "cold")
     assert is_gone(pid)
-    assert "idle for 1 s" in ask(app, tiny).record.load_reason
+    assert "idle for 1 s" in str(ask(app, tiny).record.load_reason)
     app.telemetry.flush()
     assert [t.kind for t in app._history.latest(Transition, 3, "tiny")][:2] in (
         ["load", "unload"],
@@ -215,13 +215,13 @@ def test_a_jump_of_the_clock_checks_the_worker_and_leaves_the_timer_alone(app, t
 def test_a_pinned_model_is_let_go_on_battery_and_returns_on_power(app, tiny, monkeypatch):
     battery = type("Battery", (), {"power_plugged": True})
     monkeypatch.setattr(psutil, "sensors_battery", lambda: battery)
-    app.settings.update(release_on_battery=True, pinned=tiny.path)
+    app.settings.update(release_on_battery=True, kept=(tiny.path,))
     app.start()
     for plugged, stage in ((True, "ready"), (False, "cold"), (True, "ready")):
         battery.power_plugged = plugged
         app._watches.look()
         wait_for(lambda stage=stage: last_status(app).stage == stage)
-    assert "on battery" in last_status(app).resident.reason
+    assert "on battery" in str(last_status(app).resident.reason)
 
 
 def test_an_unknown_architecture_is_named_and_in_ollama_s_store_is_ollama_only(app, add_model):

@@ -9,14 +9,18 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from launcher.app import Preheat
 from launcher.forecast.time.load_key import load_key
 from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
+from launcher.models.tuning import Tuning
 from launcher.storage.chats import ChatFiles
 from launcher.storage.history import History
+from launcher.storage.migrations.history import EARLIER_KEY, earlier_load_key, reason_from
 from launcher.storage.names import NameFile
 from launcher.storage.settings import SettingsFile
+from launcher.waits.reasons import Why
 from launcher.waits.records import RequestRecord, Transition
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -48,7 +52,27 @@ def test_settings(home, name):
     stored = json.loads(path.read_text("utf-8"))
     opened = as_json(SettingsFile(path, pytest.fail).now)
     assert stored.pop("version") == 1
+    kept = [*stored.pop("also_pinned", []), stored.pop("pinned")]
     assert {key: opened[key] for key in stored} == stored
+    assert opened["kept"] == kept
+
+
+@pytest.mark.parametrize("name", ["settings-1.json", "0.2.0/settings.json"])
+def test_settings_are_saved_in_the_new_format_with_nothing_lost(home, name):
+    path = Path(shutil.copy(FIXTURES / name, home))
+    settings = SettingsFile(path, pytest.fail)
+    settings.update(list_width=123)
+    saved = json.loads(path.read_bytes())
+    assert (saved["version"], saved.keys() & {"pinned", "also_pinned"}) == (2, set())
+    assert SettingsFile(path, pytest.fail).now == settings.now
+
+
+@pytest.mark.parametrize(
+    ("idle", "seconds"), [("1,500 s", 1.5), ("1.500 h", 5400), ("1 0 min", 600), ("5 min", 300)]
+)
+def test_an_idle_time_of_format_1_keeps_its_meaning(home, idle, seconds):
+    (path := home / "settings.json").write_text(json.dumps({"version": 1, "idle": idle}))
+    assert SettingsFile(path, pytest.fail).now.idle_seconds == seconds
 
 
 @pytest.mark.parametrize("name", ["history-1.sqlite3", "0.2.0/history.sqlite3"])
@@ -61,7 +85,14 @@ def test_history(home, name):
         }
     with closing(History(path, pytest.fail)) as history:
         opened = {table: history.latest(kind, None) for table, kind in TABLES.items()}
-    assert all(stored.values()) and holds(as_json(opened), stored)
+    assert all(stored.values())
+    for table, rows in stored.items():
+        for row, before in zip(opened[table], rows, strict=True):
+            now = as_json(row)
+            now |= {key: str(getattr(row, key)) for key in ("reason", "load_reason") if key in now}
+            now |= {"key": row.key.removeprefix(EARLIER_KEY)} if table == "loads" else {}
+            assert holds(now, before)
+    assert opened["transitions"][0].reason.code == Why.REQUEST
     first = opened["requests"][0]
     assert (first.start, sum(first.phases.values())) == ("first", pytest.approx(first.ttft))
 
@@ -76,6 +107,49 @@ def test_names_and_chats(home):
     assert len(lines) == 3 and holds(as_json([head, *chats.turns(head)]), lines)
 
 
-def test_the_loads_in_a_history_of_version_1_still_belong_to_their_model():
-    options = EngineOptions(("m",), 4096, threads=2, slots=4)
-    assert load_key(Model("m", ("m",), 1, "", "id"), options) == "d91f3e72dd4bf4b98a8ba927"
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        ("it was idle for 1 min 30 s", Why.IDLE),
+        ("a client's keep_alive of 0 s ran out", Why.KEEP_ALIVE),
+        ("a client unloaded it", Why.CLIENT_UNLOADED),
+        ("b took its place", Why.REPLACED),
+        ("b, which is kept warm, took its place", Why.KEPT_RETURNED),
+        ("another model was asked for", Why.ABANDONED),
+        ("b needed its room for a longer context", Why.NEIGHBOUR_GREW),
+        ("a request came from {x}; it was unloaded because it was idle for 5 min", Why.REQUEST),
+        ("you deleted it", Why.OTHER),
+    ],
+)
+def test_a_reason_in_words_gets_its_code_and_keeps_its_words(words, code):
+    assert (reason_from(words).code, str(reason_from(words))) == (code, words)
+
+
+def test_the_key_of_a_load_is_spelled_as_both_releases_did():
+    model, options = (
+        Model("m", ("m",), 1, "", "id"),
+        EngineOptions(("m",), 4096, threads=2, slots=4),
+    )
+    assert earlier_load_key(model, options) == EARLIER_KEY + "d91f3e72dd4bf4b98a8ba927"
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("name", ["history-1.sqlite3", "0.2.0/history.sqlite3"])
+def test_a_model_keeps_the_load_times_that_a_release_learned(app, tiny, name):
+    """A key holds the file's identity, so the fixture's last load is given to a file of today."""
+    estimate = app.forecasts.estimate(tiny, Tuning())
+    key = earlier_load_key(tiny, estimate.options).removeprefix(EARLIER_KEY)
+    app._history.close()
+    shutil.copy(FIXTURES / name, app.profile.history)
+    with closing(sqlite3.connect(app.profile.history)) as database, database:
+        id, data = database.execute("SELECT id, data FROM loads ORDER BY id DESC").fetchone()
+        load = json.loads(data) | {"key": key}
+        text = msgspec.json.encode(load).decode()
+        database.execute("UPDATE loads SET data = ? WHERE id = ?", (text, id))
+    with Preheat(hardware=app.hardware) as upgraded:
+        basis = upgraded.forecasts.estimate(tiny, Tuning()).load.basis["prepare"]
+    assert basis.startswith("measured") and "other models" not in basis
+    with closing(History(app.profile.history, pytest.fail)) as history:
+        (sample,) = history.latest(LoadSample, 1)
+    assert sample.key == load_key(tiny, estimate.options)
+    assert holds(as_json(sample.times), load["times"])

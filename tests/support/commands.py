@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 
 COMMAND = [sys.executable, "-m", "launcher"]
 
@@ -21,3 +22,13 @@ def preheat(*arguments, status=0):
         if "--json" in arguments and not status
         else done.stdout + done.stderr
     )
+
+
+@contextmanager
+def serving():
+    command = [*COMMAND, "serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as server:
+        try:
+            yield server, next(word for word in server.stdout.readline().split() if "://" in word)
+        finally:
+            server.terminate()

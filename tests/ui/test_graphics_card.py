@@ -7,7 +7,6 @@ import sys
 import pytest
 from PySide6.QtWidgets import QApplication, QComboBox, QLineEdit
 
-from launcher.app.tasks.measuring import devices as check
 from tests.support import shapes
 from tests.support.widgets import named
 
@@ -38,11 +37,10 @@ def test_a_size_s_comparison_says_what_a_faster_drive_would_buy(launch):
     user.sees("A faster drive would make little difference")
 
 
-def test_the_check_runs_from_the_machine_tab(launch, monkeypatch):
-    monkeypatch.setattr(check, "_LONGEST_PROMPT_SECONDS", 0)
+def test_the_check_runs_from_the_machine_tab(launch, quick_measurement):
     user = launch()
     user.opens("Machine")
-    user.clicks("Check this machine")
+    user.clicks("Measure this machine")
     user.sees("Forecast without it")
     user.clicks("Copy record")
     assert [one["device"] for one in json.loads(QApplication.clipboard().text())] == ["CPU"]

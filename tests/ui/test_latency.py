@@ -6,6 +6,7 @@ from PySide6.QtCore import QPointF
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox
 
 from launcher.waits.diagnosis import Evidence, diagnose
+from launcher.waits.reasons import Reason, Why
 from launcher.waits.records import Transition
 from tests.support.records import request
 from tests.support.widgets import named
@@ -59,7 +60,7 @@ def test_a_day_of_mixed_use_stays_readable_and_its_numbers_last(happened, launch
 
 
 def test_another_idle_time_is_replayed_and_taken_with_one_click(app, happened, launch):
-    idle = Transition(310, "m", "unload", "it was idle for 5 min")
+    idle = Transition(310, "m", "unload", Reason(Why.IDLE, seconds=300))
     happened(request(0, load=10), idle, request(600, load=10))
     user = launch()
     latency = user.opens("Latency")
@@ -73,7 +74,7 @@ def test_another_idle_time_is_replayed_and_taken_with_one_click(app, happened, l
 
 def test_models_that_evict_each_other_get_the_fix_that_would_have_helped(app, happened, launch):
     app.settings.update(max_loaded_models=1)
-    swap = Transition(21, "m", "unload", "other took its place")
+    swap = Transition(21, "m", "unload", Reason(Why.REPLACED, "other"))
     happened(request(0, load=3), swap, request(20, "other", load=3), request(40, load=3))
     user = launch()
     latency = user.opens("Latency")

@@ -1,6 +1,7 @@
 import csv
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -24,7 +25,7 @@ from launcher.models.synthetic import write_model
 from launcher.models.tuning import Tuning
 from launcher.storage.profile import Profile
 from launcher.ui import theme
-from launcher.ui.shell.single_instance import SingleInstance
+from launcher.ui.shell.single_instance import claim_window
 from tests.support import shapes
 from tests.support.disks import full_disk
 from tests.support.fake_nvml import rtx_3060
@@ -295,18 +296,15 @@ def test_every_view_is_plain_named_and_fits_a_small_screen(add_model, launch):
                 ), widget
 
 
-def test_a_second_start_hands_over_to_the_first_and_ends(qtbot, add_model):
-    first = SingleInstance(Profile.current())
-    assert first.claim("")
-    path = add_model()
-    with qtbot.waitSignal(first.summoned, timeout=60_000) as summons:
-        second = subprocess.Popen(
-            [sys.executable, "-m", "launcher", "tiny.gguf"], cwd=Path(path).parent
-        )
-    qtbot.waitUntil(lambda: second.poll() is not None, timeout=60_000)
-    first.stop_answering()
-    first.release()
-    assert (summons.args, second.returncode) == ([path], 0)
+def test_a_second_start_hands_over_to_the_first_and_ends(app, launch, home):
+    path = write_model(home / "elsewhere.gguf", shapes.TINY)
+    with ExitStack() as running:
+        assert claim_window(app.profile, "", running)
+        user = launch()
+        second = subprocess.Popen([sys.executable, "-m", "launcher", path.name], cwd=home)
+        user.qtbot.waitUntil(lambda: second.poll() is not None, timeout=60_000)
+    assert second.returncode == 0
+    user.waits(lambda: app.settings.now.chosen == str(path))
 
 
 def places(window):

@@ -228,7 +228,7 @@ class Watched(dict):
 
 def test_the_check_measures_the_card(app, model_of, nvml):
     nvml.cards = [Watched(rtx_3060(Name=app.forecasts.machine().cards[0].label))]
-    card, cpu = app.checker.run(print)
+    card, cpu = app.measurement.run(print).checks
     assert (card.overhead_bytes, card.copy_rate > 1e7) == (400 * MIB - card.planned_bytes, True)
     assert (card.build, cpu.device) == ("vulkan", "CPU")
     assert card.planned_bytes > card.bytes_per_token

@@ -114,7 +114,7 @@ def _place(step: Step, admission: Admission, sizing: e.Sizing) -> None:
     elif opening:
         _start(step, admission, sizing, opening)
     else:
-        step.drop(lambda one: one.target.path == path, PreheatError(_NO_ROOM_FOR_TRIAL))
+        step.drop(lambda one: one.target.path == path, PreheatError(_NO_ROOM_FOR_TRIAL, "busy"))
 
 
 def _start(step: Step, admission: Admission, sizing: e.Sizing, opening: ledger.Opening) -> None:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.waits.diagnosis import Evidence, diagnose, is_slow
+from launcher.waits.reasons import Reason, Why
 from launcher.waits.records import Cause, Transition, summarize
 from launcher.waits.replay import Replay, Sharing, alternative, most_telling
 from launcher.waits.totals import waits_of
@@ -38,7 +39,7 @@ def test_a_shorter_one_prices_the_loads_that_it_adds_at_the_model_s_usual():
         ([request(0, load=5), request(20, "other", load=5), request(40, load=5)], [], 1),
         (
             [request(0, load=5), request(40, load=5)],
-            [Transition(20, "m", "unload", "you asked")],
+            [Transition(20, "m", "unload", Reason(Why.USER_UNLOADED))],
             9,
         ),
         ([request(0, load=5, run=-1.0), request(40, load=5, run=30.0)], [], 9),
@@ -89,7 +90,7 @@ def test_every_large_cause_is_named():
 
 
 @pytest.mark.parametrize(
-    ("reason", "ahead"), [("Keep warm is on", True), ("a request came", False)]
+    ("reason", "ahead"), [(Reason(Why.KEEP_WARM), True), (Reason(Why.REQUEST), False)]
 )
 def test_a_load_that_another_request_waited_for_was_not_ahead(reason, ahead):
     first = request(0, load=0.01, paid_ahead={"disk": 9}, load_reason=reason)
