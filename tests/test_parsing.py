@@ -88,9 +88,6 @@ def test_every_field_reads_a_separator_as_meant_or_calls_it_ambiguous(field, tex
         assert FIELDS[field](text.replace(",", mark)) == meant
 
 
-def test_a_stored_idle_time_is_read_as_it_was_when_it_was_stored():
-
-
 @pytest.mark.parametrize(
     ("seconds", "measured", "forecast"),
     [(0.0473, "47 ms", "50 ms"), (0.473, "470 ms", "0.5 s"), (47.3, "47 s", "45 s")],

@@ -18,7 +18,7 @@ USUAL_SAMPLING = Sampling(temperature=0.2, repeat_penalty=1.05)  # small models 
 
 
 def request_for(turns: list[Turn], *, with_images: bool) -> Generate:
-    """For a model that reads none, earlier images are left out."""
+    """Builds the request. For a model that reads no images, earlier ones are left out."""
     images: dict[str, bytes] = {}
     messages = []
     for turn in turns:

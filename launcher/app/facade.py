@@ -195,7 +195,7 @@ class Preheat:
         self.close()
 
     def start(self) -> None:
-        """For a program that stays: the standby worker, the kept models and the watches."""
+        """Starts the standby worker, the kept models and the watches, for a program that stays."""
         self._started = True
         self._configure()
         self.aside.look()  # a game may be running already

@@ -40,7 +40,7 @@ def _path(model: Model | None) -> str | None:
 
 
 class Residents:
-    """Where a method takes None for a model, that is every model. Only `await_…` methods block.
+    """Passes wishes to the scheduler. None for a model is every model, and only `await_…` blocks.
 
     The scheduler owns what is kept warm. The settings store it for the next start.
     """
@@ -88,7 +88,7 @@ class Residents:
         return (*self.snapshot.holdings, *self._foreign)
 
     def count_as_loaded(self, holdings: Sequence[Holding]) -> None:
-        """For forecasts: the models of another Preheat."""
+        """Has forecasts count the models of another Preheat."""
         self._foreign = holdings
 
     @property
@@ -99,7 +99,7 @@ class Residents:
         return self._paging.worst(status.resident)
 
     def condition(self, status: Status) -> Condition:
-        """A model's state in the words that users see."""
+        """Returns a model's state in the words that users see."""
         paging = self.paging(status)
         if paging and paging.residence != "resident":
             return paging.residence
@@ -111,7 +111,7 @@ class Residents:
 
     @staticmethod
     def smaller_plan(status: Status) -> Fix | None:
-        """What to try next, if the model's last load ran out of memory."""
+        """Returns what to try next, if the model's last load ran out of memory."""
         if (
             status.failure
             and status.failure.code == "out-of-memory"
@@ -178,7 +178,7 @@ class Residents:
         self._supervisor.post(events.Release(_path(model), reason))
 
     def await_unloads(self) -> None:
-        """Until the workers that are leaving have ended, and their memory is free."""
+        """Waits until the workers that are leaving have ended, and their memory is free."""
         self._supervisor.settle()
         leaving = [path for path, status in self.snapshot.models.items() if status.leaving]
         self._supervisor.wait_until(

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def _followed(table: dict[str, T], moves: Sequence[Move]) -> dict[str, T]:
-    """All at once, as two files may have swapped places."""
+    """Moves all entries at once, because two files may have swapped places."""
     left = {move.before for move in moves if not move.copied}
     copies = {m.after: table[m.before] for m in moves if m.copied and m.before in table}
     arrived = {m.after: table[m.before] for m in moves if not m.copied and m.before in table}
@@ -75,13 +75,13 @@ class Selection:
 
     @property
     def default_model(self) -> Model | None:
-        """For a request that names none: the model that was kept warm last, or the chosen one."""
+        """Returns the model that was kept warm last, or else the chosen one."""
         kept = (self.model_at(target.model.key) for target in reversed(self._snapshot().kept))
         return next(filter(None, kept), None) or self.chosen
 
     def named(self, name: str, kind: str | None = None) -> Model | None:
-        """From the list or the loaded models, without touching a drive. No name is the default,
-        and then a kept model of the right `kind` goes before one of another."""
+        """Finds a listed or loaded model without touching a drive. No name is the default, and then
+        a kept model of the right `kind` goes before one of another."""
         snapshot = self._snapshot()
         if not name:
             models = (*(self.model_at(t.model.key) for t in reversed(snapshot.kept)), self.chosen)
@@ -91,7 +91,7 @@ class Selection:
         return self.model_at(listed.key) if listed else next(loaded, None)
 
     def require(self, name: str, hint: str, kind: str | None = None) -> Model:
-        """As `named`, but looks for a model that has gone or moved, and words why there is none."""
+        """Works like `named`, but looks for a model that has moved, and says why there is none."""
         model = self.named(name, kind)
         if model and model.tag:  # its manifest may have changed, and not its file
             self._library.current()
@@ -122,7 +122,7 @@ class Selection:
 
     @staticmethod
     def recommended_sampling(model: Model) -> Sampling:
-        """Its parameters in Ollama, over what its file recommends."""
+        """Returns its parameters in Ollama, over what its file recommends."""
         return msgspec.convert(model.facts.sampling | model.preset.options, Sampling)
 
     def sampling_of(self, model: Model) -> Sampling:

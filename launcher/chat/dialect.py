@@ -52,7 +52,7 @@ class Dialect:
         return all(word in text for word in words)
 
     def _with_calls(self, *calls: dict[str, Any]) -> str:
-        """What follows the question when they have been answered."""
+        """Returns what follows the question when they have been answered."""
         results = [
             turn("tool", RESULT, tool_call_id=call["id"], name=call["function"]["name"])
             for call in calls

@@ -31,7 +31,7 @@ class Logprob(Struct, frozen=True):
 
 
 class Opening(Struct, frozen=True):
-    """What is known of a reply when its first token comes."""
+    """Holds what is known of a reply when its first token comes."""
 
     reading: Reading | None = None  # a raw prompt has none
     prompt_tokens: int = 0
@@ -71,5 +71,5 @@ class Finished(Struct, frozen=True):
 
     @property
     def by_itself(self) -> bool:
-        """Whether the model ended its turn, rather than being cut off."""
+        """Says whether the model ended its turn, rather than being cut off."""
         return self.reason == "stop" and self.stop_sequence is None

@@ -69,7 +69,7 @@ class Layout(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True):
-    """How to read the reply to one prompt."""
+    """Says how to read the reply to one prompt."""
 
     layout: Layout = Layout()
     starts_in: Literal["nothing", "thought", "text"] = "nothing"

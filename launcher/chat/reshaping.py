@@ -94,7 +94,8 @@ def with_results_as_text(messages: Messages) -> Messages:
 
 
 def with_one_system_message(messages: Messages, *, keep: bool = True) -> Messages:
-    """Those at the start become one. Later ones, and without `keep` that too, join a question."""
+    """Joins the system messages at the start into one. Later ones, and without `keep` that too,
+    join a question."""
     first = next((at for at, m in enumerate(messages) if m["role"] != "system"), len(messages))
     top = _joined(*(m["content"] for m in messages[:first]))
     changed = [{"role": "system", "content": top}] if keep and first else []
@@ -130,7 +131,7 @@ def alternating(messages: Messages) -> Messages:
 
 
 def without_reasoning(messages: Messages) -> Messages:
-    """Nor the assistant's turns that are empty then."""
+    """Leaves out the reasoning, and the assistant's turns that are then empty."""
     said = (m for m in messages if m["role"] != "assistant" or m["content"] or _calls(m))
     return [{**message, "reasoning_content": ""} for message in said]
 
@@ -144,7 +145,7 @@ def with_tools_in_words(messages: Messages, tools: Tools, example: str) -> Messa
 
 
 def completed(tools: Tools, *, thoroughly: bool = False) -> Tools:
-    """With the fields that templates take for granted."""
+    """Adds the fields that templates take for granted."""
 
     def whole(function: dict[str, Any]) -> dict[str, Any]:
         parameters = function.get("parameters") or {"type": "object"}

@@ -81,7 +81,7 @@ def _compiled(source: str) -> jinja2.Template:
 
 @contextmanager
 def time_limit() -> Iterator[None]:
-    """For all the renderings within it together."""
+    """Limits the time of all the renderings within it together."""
     token = _deadline.set(_deadline.get(time.monotonic() + MAX_SECONDS))
     try:
         yield

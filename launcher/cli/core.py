@@ -26,7 +26,7 @@ def core(*, needs_settings: bool = True) -> Iterator[Preheat]:
 
 
 def count_running_models(app: Preheat) -> None:
-    """Or the memory of a running Preheat's models would pass for another program's."""
+    """Counts a running Preheat's models, or their memory would pass for another program's."""
     with suppress(PreheatError):
         (holdings,) = order(app.profile, "holdings")
         app.residents.count_as_loaded(msgspec.convert(holdings, list[Holding]))

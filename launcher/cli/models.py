@@ -161,7 +161,7 @@ def _is_remote(text: str) -> bool:
 
 
 def _holding(tuning: Tuning, prompt: int | None, facts: Facts) -> Tuning:
-    """With the context grown as that prompt would grow it."""
+    """Returns the settings with the context grown as that prompt would grow it."""
     if prompt is None or prompt <= tuning.context_for(facts):
         return tuning
     if tuning.context or prompt > longest_context(facts):

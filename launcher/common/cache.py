@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def digest(*parts: object) -> str:
-    """A short name that changes whenever one of `parts` does."""
+    """Returns a short name that changes whenever one of `parts` does."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 

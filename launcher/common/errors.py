@@ -34,7 +34,7 @@ def own_fault(error: BaseException) -> PreheatError:
 
 
 def os_reason(error: OSError) -> str:
-    """The cause of a system error, as the end of a sentence."""
+    """Returns the cause of a system error, as the end of a sentence."""
     reason = error.strerror or str(error) or type(error).__name__
     return reason[0].lower() + reason[1:].rstrip(".")
 

@@ -54,7 +54,8 @@ def file_stamp(path: Path) -> tuple[int, ...] | None:
 
 
 def resource(name: str) -> Path:
-    """A file of `resources/`: inside the package when installed, beside it in a checkout."""
+    """Returns a file of `resources/`: inside the package when installed, beside it in a
+    checkout."""
     package = Path(__file__).parent.parent
     packaged = package / "resources" / name
     return packaged if packaged.exists() else package.parent / "resources" / name

@@ -36,7 +36,7 @@ def _plain(text: str) -> str:
 
 
 def _readings(digits: str) -> list[float]:
-    """Every number that people somewhere write like this: `1,500` is 1.5 or 1500."""
+    """Returns every number that people somewhere write like this: `1,500` is 1.5 or 1500."""
     found = set()
     for point, group in ((".", ","), (",", ".")):
         whole, has_point, fraction = digits.partition(point)
@@ -49,8 +49,8 @@ def _readings(digits: str) -> list[float]:
 
 
 def _meant(text: str, digits: str, sensible: Callable[[float], bool]) -> float | None:
-    """The one rule for every field. Of two readings it takes the one that makes sense there, and
-    refuses if both do. None if this is no number."""
+    """Applies the one rule for every field. Of two readings it takes the one that makes sense
+    there, and refuses if both do. None if this is no number."""
     readings = _readings(digits.strip())
     likely = list(filter(sensible, readings)) or readings[-1:]
     if len(likely) > 1:
@@ -106,7 +106,7 @@ def _tokens(text: str, what: str, least: int) -> int:
 
 
 def parse_size(text: str, *, memory: bool) -> int:
-    """A size in bytes; a bare number counts gigabytes.
+    """Returns a size in bytes; a bare number counts gigabytes.
 
     Memory is sold in binary units whatever the box says, so for `memory` 12 GB is 12 GiB.
     For files GB is decimal, as download pages have it.
@@ -125,7 +125,8 @@ def parse_size(text: str, *, memory: bool) -> int:
 
 
 def parse_duration(text: str) -> float | None:
-    """Seconds, or None for `never`. A bare number is refused: tools disagree on its unit."""
+    """Returns seconds, or None for `never`. A bare number is refused: tools disagree on its
+    unit."""
     value = _plain(text)
     if value in ("never", "forever"):
         return None
@@ -148,7 +149,7 @@ def parse_duration(text: str) -> float | None:
 
 
 def parse_path(text: str) -> Path:
-    """An absolute path from one that may be quoted, start with `~` or be a file URL."""
+    """Returns an absolute path from one that may be quoted, start with `~` or be a file URL."""
     try:
         return _path(text)
     except (ValueError, OSError) as error:

@@ -40,5 +40,5 @@ def read_spans(spans: Iterable[Span]) -> Iterator[int]:
 
 
 def read_through(paths: Iterable[str]) -> Iterator[int]:
-    """Front to back."""
+    """Reads the files from front to back."""
     yield from read_spans(whole(paths))

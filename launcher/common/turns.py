@@ -19,7 +19,7 @@ _turn = threading.local()
 
 @contextmanager
 def right_of_way() -> Iterator[None]:
-    """For the GUI thread alone."""
+    """Makes long loops wait. Only the GUI thread may use it."""
     outermost = _clear.is_set()
     _clear.clear()
     try:
@@ -30,7 +30,7 @@ def right_of_way() -> Iterator[None]:
 
 
 def give_way() -> None:
-    """For a long loop to call at each step."""
+    """Lets the window draw. A long loop calls this at each step."""
     if _clear.is_set() or threading.current_thread() is threading.main_thread():
         return
     if time.monotonic() > getattr(_turn, "ends", 0.0):

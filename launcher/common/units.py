@@ -22,7 +22,7 @@ def rate_text(bytes_per_second: float | None) -> str:
 
 
 def seconds_text(seconds: float | None) -> str:
-    """For a measurement. The same one differs in the third digit from run to run."""
+    """Words a measurement. The same one differs in the third digit from run to run."""
     if seconds is None:
         return UNKNOWN
     if 0 < seconds < 0.0005:
@@ -37,7 +37,7 @@ def seconds_text(seconds: float | None) -> str:
 
 
 def about_text(seconds: float | None) -> str:
-    """For a forecast, which is good to a fifth or so."""
+    """Words a forecast, which is good to a fifth or so."""
     if seconds is None or seconds < 0.095:
         return seconds_text(seconds and float(f"{seconds:.1g}"))
     if seconds < 2.95:
@@ -49,7 +49,7 @@ def about_text(seconds: float | None) -> str:
 
 
 def duration_text(seconds: float) -> str:
-    """A set length of time, in a form that `parse_duration` reads back: `1 h 30 min`."""
+    """Words a set length of time so that `parse_duration` reads it back: `1 h 30 min`."""
     if seconds < 60:
         return f"{seconds:g} s"
     minutes, rest = divmod(round(seconds), 60)

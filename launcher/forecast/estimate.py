@@ -57,7 +57,7 @@ class Estimate:
 
     @property
     def speed(self) -> SpeedRange | None:
-        """Of generation, with the context full."""
+        """Returns the speed of generation with the context full."""
         return self.pace.generation(self.fit.buffers.context) if self.pace else None
 
     def first_token(self, tokens: int) -> FirstToken:

@@ -31,7 +31,7 @@ class Platform(Protocol):
 
 
 class Cached(NamedTuple):
-    """How much of a model is in the page cache."""
+    """Says how much of a model is in the page cache."""
 
     size: int
     exact: bool  # or estimated from the timing of sample reads
@@ -77,7 +77,7 @@ class Hardware:
         return self._drives[folder]
 
     def mounts(self) -> list[str]:
-        """Of the drives that can be written to."""
+        """Returns the mount points of the drives that can be written to."""
         with suppress(OSError):
             found = psutil.disk_partitions()
             return [one.mountpoint for one in found if "rw" in one.opts.split(",")]
@@ -115,20 +115,20 @@ class Hardware:
         return self._platform.fast_cores()
 
     def cpus(self) -> tuple[int, ...]:
-        """The logical processors that this process may use, without efficiency cores: the engine's
-        threads all wait for the slowest."""
+        """Returns the logical processors that this process may use, without efficiency cores: the
+        engine's threads all wait for the slowest."""
         allowed = psutil.Process().cpu_affinity()
         fast = tuple(cpu for core in self._fast_cores for cpu in core if cpu in allowed)
         return fast or tuple(allowed)
 
     def cores(self) -> int:
-        """The physical cores among `cpus`."""
+        """Returns the physical cores among `cpus`."""
         cpus = set(self.cpus())
         fast = sum(bool(cpus.intersection(core)) for core in self._fast_cores)
         return fast or min(_physical_cores() or len(cpus), len(cpus))
 
     def cpu_features(self) -> set[str] | None:
-        """Among them “avx2” and “avx512f”."""
+        """Returns the CPU's features, such as “avx2” and “avx512f”."""
         return self._platform.cpu_features()
 
     def on_battery(self) -> bool:
@@ -163,7 +163,7 @@ class Hardware:
         return replace(gpu, link_loaded=self._loaded_links[gpu.id])
 
     def gpus_with_holders(self) -> tuple[Gpu, ...]:
-        """Slower than `gpus`: it may look into every process."""
+        """Is slower than `gpus`, because it may look into every process."""
         gpus = self.gpus()
         unsized = any(not g.holders or g.holders[0].size is None for g in gpus)
         by_system = self._platform.holders() if unsized else {}
@@ -178,11 +178,11 @@ class Hardware:
         return tuple(found)
 
     def shares(self, pid: int) -> list[GpuShare]:
-        """Empty where the system does not page GPU memory, or does not say."""
+        """Returns nothing where the system does not page GPU memory, or does not say."""
         return self._platform.shares(pid)
 
     def held_by(self, pid: int, gpu: Gpu) -> int | None:
-        """The bytes that a process has on the card itself, where the system says."""
+        """Returns the bytes that a process has on the card itself, where the system says."""
         sizes = [share.dedicated for share in self.shares(pid) if share.gpu == gpu.id]
         sizes += [h.size for h in gpu.holders or () if h.pid == pid and h.size is not None]
         return sizes[0] if sizes else None

@@ -22,7 +22,7 @@ def _plain(path: str) -> str:
 
 
 def _files(process: psutil.Process) -> list[str]:
-    """Its executable under each of its names, and the script that it runs."""
+    """Returns its executable under each of its names, and the script that it runs."""
     facts = process.as_dict(("name", "exe", "cmdline", "status"))
     if facts["status"] == psutil.STATUS_ZOMBIE:
         return []
@@ -61,7 +61,8 @@ class ProgramFinder:
         self._looks = 0
 
     def running(self, entries: Sequence[str], own: Collection[int]) -> dict[int, str]:
-        """The name of each listed program, by process. Those in `own` are never taken for one."""
+        """Returns the name of each listed program, by process. Those in `own` are never taken for
+        one."""
         if not entries:
             return {}
         full = entries != self._entries or self._looks % _FULL_PASS_EVERY == 0

@@ -14,7 +14,7 @@ _PATIENCE_SECONDS = 0.05
 
 
 def sampled_cached_bytes(path: str) -> int:
-    """An estimate, for systems that do not say what is cached."""
+    """Returns an estimate, for systems that do not say what is cached."""
     quick = tried = 0
     page = bytearray(_PAGE)
     with open(path, "rb", buffering=0) as file:

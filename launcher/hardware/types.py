@@ -53,7 +53,8 @@ class Link(Struct, frozen=True):
 
     @property
     def rate(self) -> float:
-        """Bytes/s of a pinned copy: 3 GB/s at 3.0 x4, 12 at 3.0 x16 or 4.0 x8, 25 at 4.0 x16."""
+        """Returns bytes/s of a pinned copy: 3 GB/s at 3.0 x4, 12 at 3.0 x16 or 4.0 x8, 25 at 4.0
+        x16."""
         lanes = self.width * 2.0 ** (self.generation - 3)  # as lanes of generation 3
         return lanes * (0.75e9 if lanes <= 16 else 25e9 / 32)
 
@@ -125,7 +126,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
 
 
 class GpuShare(Struct, frozen=True):
-    """Where one process's GPU memory is: on the card, or in system RAM."""
+    """Says where one process's GPU memory is: on the card, or in system RAM."""
 
     gpu: str
     dedicated: int

@@ -43,7 +43,8 @@ def card_of(data: Any, tags: Any, modified: Any, readme: RemoteFile | None) -> C
 
 
 def summary_of(markdown: str) -> str | None:
-    """Its first paragraph about the model, as plain text; failing that, one about the upload."""
+    """Returns its first paragraph about the model, as plain text; failing that, one about the
+    upload."""
     from markdown_it import MarkdownIt
 
     body = re.sub(r"\A\s*---\r?\n.*?\n---\s*?\n", "", markdown, count=1, flags=re.DOTALL)

@@ -25,7 +25,7 @@ START_BYTES = 64
 
 
 class Edition(NamedTuple):
-    """What a reply's headers say about the whole file."""
+    """Holds what a reply's headers say about the whole file."""
 
     size: int | None
     version: str  # changes when the file does, if the server sends validators
@@ -48,7 +48,7 @@ def edition_of(response: httpx.Response) -> Edition:
 
 
 def take(chunks: Iterator[bytes], count: int) -> bytes:
-    """At least `count` bytes, if there are so many."""
+    """Takes at least `count` bytes, if there are so many."""
     start = b""
     while len(start) < count and (chunk := next(chunks, b"")):
         start += chunk
@@ -192,7 +192,8 @@ class HubClient:
             yield chunk
 
     def pages(self, path: str, kind: type[T], subject: str) -> Iterator[T]:
-        """The JSON at `path` on the Hub, then each page that its Link header leads on to."""
+        """Returns the JSON at `path` on the Hub, then each page that its Link header leads on
+        to."""
         url: str | None = self.endpoint + path
         for _ in range(_MAX_PAGES):
             if not url:

@@ -33,7 +33,8 @@ Report = Callable[[str, int, int], None]  # activity, bytes done, bytes in all
 
 
 def partial_path(file: RemoteFile, destination: Path) -> Path:
-    """Named after the content, so that a changed file does not continue an old one."""
+    """Returns a path named after the content, so that a changed file does not continue an old
+    one."""
     return destination.with_name(f".{file.identity}.part")
 
 
@@ -70,7 +71,7 @@ def _require_same(file: RemoteFile, found: Edition) -> None:
 
 
 def _continues(client: HubClient, file: RemoteFile, path: Path) -> bool:
-    """Whether the server's file starts and goes on as `path` does. Some servers send no
+    """Says whether the server's file starts and goes on as `path` does. Some servers send no
     validators, and a date changes only once a second."""
     size = _size(path)
     with path.open("rb") as stream:
@@ -165,7 +166,7 @@ def _require_whole(file: RemoteFile, part: Path) -> None:
 
 
 def remeasured(client: HubClient, file: RemoteFile) -> RemoteFile:
-    """As the server has it now."""
+    """Returns the file as the server has it now."""
     if file.is_pinned:
         return file
     found = client.measure(file.url, file.path)

@@ -73,7 +73,8 @@ class HeaderCache:
         return data
 
     def kind(self, client: HubClient, file: RemoteFile) -> Kind | None:
-        """None if its header cannot be had. Whatever is then done with the file says why."""
+        """Returns None if its header cannot be had. Whatever is then done with the file says
+        why."""
         with suppress(PreheatError):
             header = read_header(io.BytesIO(self.header(client, file)), file.size)
             return kind_of(header, header.text("general.architecture"))

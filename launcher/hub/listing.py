@@ -81,7 +81,7 @@ def top_level_files(client: HubClient, repository: str) -> dict[str, RemoteFile]
 def _files_at(
     client: HubClient, repository: str, commit: str, *, recursive: bool = True
 ) -> dict[str, RemoteFile]:
-    """Addressed by commit, so that an upload in the middle of a download cannot mix two files."""
+    """Lists the files by commit, so that an upload during a download cannot mix two files."""
     tree = f"/api/models/{repository}/tree/{commit}?recursive={str(recursive).lower()}"
     return {
         entry.path: RemoteFile(
@@ -101,7 +101,7 @@ def _files_at(
 
 
 def _offers(origin: str, files: dict[str, RemoteFile]) -> list[Offer]:
-    """Of a model that is there both whole and in shards, the whole one."""
+    """Lists the offers. A model that is there both whole and in shards is offered whole."""
     sets = {names.shard_set(path) for path in files if names.is_gguf(path)}
     by_stem = {names.stem(shards[0]): shards for shards in sorted(sets, key=len, reverse=True)}
     offers = []
@@ -155,7 +155,7 @@ def _wanted(offers: Sequence[Offer], reference: Reference) -> list[Offer]:
 
 
 def _with_projector(offer: Offer, models: Sequence[Offer], projectors: Sequence[Offer]) -> Offer:
-    """One that a scan will find beside the model."""
+    """Adds a projector that a scan will find beside the model."""
     path = offer.files[0].path
     folders = (folder := posixpath.dirname(path), posixpath.dirname(folder))
     near, files = (

@@ -13,7 +13,7 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def harmless(part: str) -> str:
-    """One path component that means the same on every system, and leads nowhere else."""
+    """Returns one path component that means the same on every system, and leads nowhere else."""
     part = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", part).strip(". ") or "_"
     return f"_{part}" if _RESERVED.fullmatch(part) else part
 
@@ -28,7 +28,8 @@ class RemoteFile(Struct, frozen=True):
 
     @property
     def is_pinned(self) -> bool:
-        """Whether it cannot change unnoticed: it has a checksum, or its address names a commit."""
+        """Says whether it cannot change unnoticed: it has a checksum, or its address names a
+        commit."""
         return bool(self.sha256) or f"/{self.version}/" in self.url
 
     @property
@@ -50,7 +51,7 @@ class Offer(Struct, frozen=True):
 
     @property
     def is_real(self) -> bool:
-        """Or only a size, with no file behind it."""
+        """Says whether there is a file behind it, and not only a size."""
         return bool(self.origin)
 
     @property

@@ -51,7 +51,7 @@ def _in_repository(text: str) -> Reference | None:
 
 
 def parse_reference(text: str, endpoint: str = "") -> Reference | None:
-    """None if `text` is neither a reference nor an address, and so may be words to search for."""
+    """Returns None if `text` is neither a reference nor an address, and so may be search words."""
     value = unquote(unquote(text[:_LONGEST]).strip("<>"))
     if command := _COMMAND.fullmatch(value):
         value = unquote(command[1])

@@ -24,7 +24,7 @@ _SOURCES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.saf
 
 
 def _tensors(path: Path) -> Iterator[tuple[str, Any, int]]:
-    """Each bfloat16 tensor of a safetensors file as float32, with the file position after it."""
+    """Yields each bfloat16 tensor of a safetensors file as float32, with the position after it."""
     with path.open("rb") as stream:
         table = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
         table.pop("__metadata__", None)

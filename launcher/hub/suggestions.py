@@ -25,7 +25,7 @@ class Suggestion(msgspec.Struct, frozen=True):
         return f"{whole}, {active} active" if active else str(whole)
 
     def catalogue(self) -> Catalogue:
-        """Without touching the network, so its offers cannot be downloaded."""
+        """Builds the catalogue without the network, so its offers cannot be downloaded."""
         offers = (sized_offer(round(size * 1e9), label) for label, size in self.sizes_gb.items())
         share = (self.active_parameters_b or self.parameters_b) / self.parameters_b
         return Catalogue(self.repository, tuple(offers), active_share=share)

@@ -35,7 +35,7 @@ _FORMAT = "5"  # raise it when headers are read differently
 
 
 class Move(NamedTuple):
-    """Of a model, by its keys."""
+    """Says where a model has gone, by its keys."""
 
     before: str
     after: str
@@ -108,12 +108,12 @@ class Library:
 
     @property
     def is_stale(self) -> bool:
-        """Whether the names or the folders have changed since the list was made."""
+        """Says whether the names or the folders have changed since the list was made."""
         return self._listed_by != (file_stamp(self._names.path), self._folders())
 
     def current(self) -> Listing:
-        """The list, after a scan only if a file or a folder has changed. A change among very many
-        may show only in the next call."""
+        """Returns the list, after a scan only if a file or a folder has changed. A change among
+        very many may show only in the next call."""
         if self._basis is None:
             return self.rescan()
         self._freshness.rescan_if_changed()
@@ -195,7 +195,7 @@ class Library:
         return replace(entry, left="") if self._followed.get(entry.name) == entry else entry
 
     def scan(self, roots: Sequence[Root]) -> Listing:
-        """Any roots; this leaves the list and the names as they are."""
+        """Scans any roots, and leaves the list and the names as they are."""
         found = self._find(roots, Stamps())
         return replace(found, models=naming.assign(self._names.entries, found.models).models)
 
@@ -253,7 +253,8 @@ class Library:
         return replace(model, **{field: getattr(now, field) for field in of_the_files})
 
     def followed(self, model: Model) -> Model:
-        """Like `fresh`, but if its files have changed, this takes those that now have its name."""
+        """Works like `fresh`, but if the files have changed, it takes those that now have the
+        name."""
         now = self.fresh(model)
         if model.identity and now.identity != model.identity and self.named(model.name):
             self.rescan()
@@ -262,7 +263,7 @@ class Library:
         return now
 
     def stand_in(self, key: str) -> Model:
-        """For a model that is not listed: its drive may be away. This reads nothing."""
+        """Describes a model that is not listed, as its drive may be away. This reads nothing."""
         path, tag = split_key(key)
         found = candidate_at(path)
         name = next((e.name for e in self._names.entries or () if e.key == key), tag or found.name)
@@ -270,7 +271,8 @@ class Library:
         return Model(name, found.files, None, found.source, "", problem=problem, tag=tag)
 
     def find(self, text: str) -> Model | None:
-        """A usable model by path or by name. One given by path joins the list for this run."""
+        """Returns a usable model by path or by name. One given by path joins the list for this
+        run."""
         path = parse_path(text)
         if os.path.lexists(path) and not os.path.isdir(path):
             model = self.describer.describe(with_projectors(candidate_at(str(path))))

@@ -37,8 +37,8 @@ def _numbered(name: str) -> Iterable[str]:
 
 
 def _by_place(models: Sequence[Model]) -> dict[str, str]:
-    """By key, the names that follow from where the files lie now. Programs may rely on these too:
-    the first release had no others."""
+    """Returns, by key, the names that follow from where the files lie now. Programs may rely on
+    these too: the first release had no others."""
     uses = Counter(model.name.casefold() for model in models)
     taken: set[str] = set()
     found = {}
@@ -83,7 +83,7 @@ _TAG_SIGNS: tuple[Callable[[NameEntry], Hashable], ...] = (
 
 
 def _matched(entries: Sequence[NameEntry], models: Sequence[Model]) -> dict[str, int]:
-    """For each model that is known, by key, the place of its entry."""
+    """Returns the place of each known model's entry, by the model's key."""
     found: dict[str, int] = {}
     for tagged, signs in ((False, _FILE_SIGNS), (True, _TAG_SIGNS)):
         free = {at: e for at, e in enumerate(entries) if bool(split_key(e.key)[1]) == tagged}

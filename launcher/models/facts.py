@@ -140,7 +140,7 @@ def facts_of(header: Header, size: int) -> Facts:
 
 
 def combine(shards: Sequence[Facts]) -> Facts:
-    """The facts of a whole set. Only the first shard carries the metadata."""
+    """Returns the facts of a whole set. Only the first shard carries the metadata."""
     weights = sum((shard.weights for shard in shards), Weights())
     # An output layer in another shard unties the input table. Without one, only norms are left.
     if len(shards) > 1 and weights.output > weights.tied // 8:

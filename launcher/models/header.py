@@ -32,7 +32,7 @@ _GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
 
 class ByteSource(Protocol):
     def read(self, size: int, /) -> bytes:
-        """The next bytes, none at the end. `size` is only a hint."""
+        """Returns the next bytes, none at the end. `size` is only a hint."""
 
 
 class Array(NamedTuple):
@@ -78,7 +78,7 @@ class Header(NamedTuple):
 
 @cache
 def tensor_types() -> dict[int, tuple[str, int, int]]:
-    """Type number → name, elements per block, bytes per block."""
+    """Maps each type's number to its name, and to the elements and bytes of a block."""
     from gguf import GGML_QUANT_SIZES  # brings NumPy, which start-up does without
 
     newer_than_gguf = {

@@ -15,7 +15,7 @@ _MOST_HELPERS = 4
 
 
 class Placement(Struct, frozen=True):
-    """Which layers go to which device. The default is the CPU alone."""
+    """Says which layers go to which device. The default is the CPU alone."""
 
     devices: tuple[str, ...] = ()  # by the engine's names
     layers: tuple[int, ...] = ()  # how many on each; the last layers, the output layer among them
@@ -27,7 +27,8 @@ class Placement(Struct, frozen=True):
         return sum(self.layers)
 
     def layers_with_experts_in_ram(self, layers: int) -> int:
-        """Of a model with so many, counted from the first."""
+        """Returns how many of a model's layers, counted from the first, have their experts in
+        RAM."""
         return max(layers + 1 - self.gpu_layers, self.expert_layers_in_ram)
 
 

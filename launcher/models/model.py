@@ -59,13 +59,13 @@ def ollama_only(name: str) -> str:
 
 
 def split_key(key: str) -> tuple[str, str | None]:
-    """The path and the tag in a `Model.key`."""
+    """Returns the path and the tag in a `Model.key`."""
     match = _TAGGED.fullmatch(key)
     return (match[1], match[2]) if match else (key, None)
 
 
 class Weights(Struct, frozen=True):
-    """Bytes of the tensor table, grouped the way the engine places them."""
+    """Holds the bytes of the tensor table, grouped the way the engine places them."""
 
     input: int = 0  # lookup tables, which always stay in RAM
     output: int = 0
@@ -88,7 +88,7 @@ class Weights(Struct, frozen=True):
 
 
 class TemplateTraits(Struct, frozen=True):
-    """What Ollama takes a chat template to be capable of, from the words in it."""
+    """Says what Ollama takes a chat template to be capable of, from the words in it."""
 
     tools: bool = False
     thinking: bool = False
@@ -150,7 +150,7 @@ class Caveat(Struct, frozen=True):
 
 
 class Preset(Struct, frozen=True):
-    """What an Ollama model adds to its file, for requests that leave it open."""
+    """Holds what an Ollama model adds to its file, for requests that leave it open."""
 
     system: str = ""
     messages: tuple[dict[str, str], ...] = ()  # that start every conversation

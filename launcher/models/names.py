@@ -16,13 +16,13 @@ def is_gguf(name: str) -> bool:
 
 
 def joined_name(name: str) -> str | None:
-    """For a piece of a file that was cut up byte-wise (`x.gguf.part1of2`), the whole's name."""
+    """Returns the whole's name for a piece of a file that was cut up (`x.gguf.part1of2`)."""
     match = _RAW_PART.fullmatch(name)
     return match[1] if match else None
 
 
 def shard_set(name: str) -> tuple[str, ...]:
-    """Every file that belongs with `name`, in order. `name` may include folders."""
+    """Returns every file that belongs with `name`, in order. `name` may include folders."""
     match = _SHARD.fullmatch(name)
     if not match or not 1 <= int(match[2]) <= int(match[3]) <= 2000:
         return (name,)
@@ -32,7 +32,7 @@ def shard_set(name: str) -> tuple[str, ...]:
 
 
 def stem(name: str) -> str:
-    """A file name without its shard number and extension."""
+    """Returns a file name without its shard number and extension."""
     name = joined_name(name) or name
     if match := _SHARD.fullmatch(name):
         return match[1]

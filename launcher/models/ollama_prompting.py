@@ -45,7 +45,7 @@ def _handles_more(jinja: TemplateTraits, go: TemplateTraits) -> bool:
 
 
 class Prompting(NamedTuple):
-    """What a manifest says about making prompts."""
+    """Holds what a manifest says about making prompts."""
 
     go_template: str = ""
     renderer: str = ""  # the name of code within Ollama that makes them

@@ -15,7 +15,7 @@ _SAMPLES, _SAMPLE_BYTES = 5, 4096
 
 
 class FileReading(Struct, frozen=True):
-    """What a file's header said, or what is wrong with it."""
+    """Holds what a file's header said, or what is wrong with it."""
 
     facts: Facts | None = None
     problem: str | None = None

@@ -16,7 +16,7 @@ Experts = Literal["auto", "ram", "cache"]
 
 
 class Tuning(Struct, frozen=True, omit_defaults=True):
-    """None leaves the choice to Preheat."""
+    """Holds one model's settings. None leaves the choice to Preheat."""
 
     context: Annotated[int, Meta(ge=MIN_CONTEXT, le=MAX_CONTEXT)] | None = None
     kv_type: KvType = "f16"

@@ -109,11 +109,12 @@ class DryRunner:
         return self._engine.stamp
 
     def taken(self) -> set[str]:
-        """The remote devices that have a model."""
+        """Returns the remote devices that have a model."""
         return {name for name in held(self._holdings()) if name.startswith(REMOTE)}
 
     def crowded(self) -> set[str]:
-        """The cards on which the driver's context for a dry run would push a loaded model off."""
+        """Returns the cards on which the driver's context for a dry run would push a loaded model
+        off."""
         ours = held(self._holdings()).keys() - {RAM}
         if not (ours and (known := self._engine.devices)):
             return set()
@@ -123,7 +124,7 @@ class DryRunner:
         return {c.name for c in cards if c.free is not None and c.free < c.overhead}
 
     def leave_cards(self) -> None:
-        """Or the worker's context would pass for another program's, and take a load's room."""
+        """Ends a worker that has a driver's context, which would take a load's room."""
         engine = self._engine
         if engine.on_card and self._asking.acquire(blocking=False):
             try:
@@ -195,7 +196,8 @@ class DryRunner:
     def projector(
         self, projector: Projector, devices: tuple[str, ...], *, ask: bool
     ) -> Usage | None:
-        """Its buffers on the first of `devices`, or in RAM. None where the engine does not say."""
+        """Returns its buffers on the first of `devices`, or in RAM. None where the engine does not
+        say."""
         self._engine.on_card |= ask and _any_local(devices)
         command = DryRunProjector(projector.path, devices) if ask and projector.path else None
         key = digest(projector.identity, devices)

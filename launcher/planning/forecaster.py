@@ -71,7 +71,7 @@ class Forecaster:
     def machine(
         self, holdings: Sequence[Holding] | None = None, *, max_age: float = 2.0
     ) -> Machine:
-        """As it would be without the loaded models, or without those of `holdings`.
+        """Describes the machine as it would be without the loaded models, or those of `holdings`.
 
         A broken engine sees no devices; asking it anything else names the fault.
         """
@@ -93,7 +93,7 @@ class Forecaster:
         return machine
 
     def ram_capacity(self) -> int:
-        """What there would be for models if none were loaded."""
+        """Returns what there would be for models if none were loaded."""
         ram, private = self._hardware.ram(), sum(_private_ram(one.pid) for one in self._holdings())
         return min(ram.total_bytes, ram.available_bytes + private)
 
@@ -103,7 +103,7 @@ class Forecaster:
         return disk_speed(drive, self._learning.calibration, stated).rate
 
     def neighbours(self, model: Model, tuning: Tuning) -> Neighbours:
-        """What loading the model now would mean for the others."""
+        """Returns what loading the model now would mean for the others."""
         if not self._holdings():
             return Neighbours()
         return neighbours_of(self.inputs(model, tuning, detailed=False), tuning)
@@ -157,7 +157,8 @@ class Forecaster:
         detailed: bool = True,
         destination: str | None = None,
     ) -> Inputs:
-        """Without `ask` only remembered dry runs are used. `detailed` adds what no list shows.
+        """Gathers the inputs. Without `ask` only remembered dry runs are used. `detailed` adds what
+        no list shows.
 
         A model that is not here yet has the `destination` that it would be downloaded to.
         """

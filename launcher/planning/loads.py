@@ -52,7 +52,8 @@ def _chunk_tokens(facts: Facts, found: Fit, options: EngineOptions) -> int:
 
 
 def _needs_sizing(rough: Inputs, tuning: Tuning, holdings: Sequence[Holding]) -> bool:
-    """Whether the engine's own figures could change who has to leave, or how experts are read."""
+    """Says whether the engine's own figures could change who has to leave, or how experts are
+    read."""
     if holdings:
         free = room_beside(capacity_of(rough.machine), holdings)[RAM]
         return fit_of(rough, tuning).buffers.ram.total > free * _SURELY_FITS
@@ -68,7 +69,7 @@ class Sizing:
 
 
 class LoadPlanner:
-    """What the supervisor asks before a load and after an unload. Any method may block."""
+    """Answers the supervisor before a load and after an unload. Any method may block."""
 
     def __init__(
         self,

@@ -120,7 +120,7 @@ class Status:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All models that are loaded, wanted or kept, and the last few that were, by path."""
+    """Holds all models that are loaded, wanted or kept, and the last few that were, by path."""
 
     models: dict[str, Status] = field(default_factory=dict)
     kept: tuple[Target, ...] = ()  # in the order in which Keep warm was turned on
@@ -134,7 +134,7 @@ class Snapshot:
 
     @property
     def present(self) -> dict[str, Status]:
-        """Those that have a worker, are about to, or are kept."""
+        """Returns the models that have a worker, are about to, or are kept."""
         return {path: s for path, s in self.models.items() if s.stage != "cold" or s.kept}
 
     @property

@@ -30,7 +30,7 @@ def stops(given: str | list[str]) -> tuple[str, ...]:
 
 
 def thinking_for(effort: str | None) -> Json:
-    """As fields of a `Generate`."""
+    """Returns the wish for thinking as fields of a `Generate`."""
     if effort in ("none", "off"):
         return {"thinking": False}
     return {"thinking": True, "effort": "low" if effort == "minimal" else effort} if effort else {}
@@ -156,7 +156,7 @@ class _EarlierCall(Struct):
 
 
 class ChatMessage(Struct):
-    """Of OpenAI's chat completions, and of Ollama."""
+    """Is a message of OpenAI's chat completions, or of Ollama's chat."""
 
     role: str
     content: Any = None

@@ -34,7 +34,7 @@ class Setup(NamedTuple):
 
 
 def _quoted(text: str) -> str:
-    """For JSON, YAML, TOML and Python alike."""
+    """Quotes a text for JSON, YAML, TOML and Python alike."""
     return json.dumps(text, ensure_ascii=False)
 
 

@@ -41,7 +41,7 @@ async def usable_models(request: Request) -> list[Model]:
 
 
 async def find_model(request: Request, name: str, kind: Kind | None = None) -> Model:
-    """Only by its name in the list: a request can never make Preheat open a path."""
+    """Finds a model only by its name in the list: a request can never make Preheat open a path."""
     app = core(request)
     model = app.selection.named(name, kind)
     current_exchange().model = model.name if model else printable(name[:100])
@@ -177,7 +177,7 @@ class Submission:
         return part
 
     def take_logprobs(self) -> list[Logprob]:
-        """Of the tokens since it was last called."""
+        """Returns the logprobs of the tokens since it was last called."""
         taken, self._logprobs = self._logprobs, []
         return taken
 

@@ -183,5 +183,5 @@ class Stream(Response):
 
 
 def stream(items: AsyncIterator[dict[str, Any]], framing: Framing, request: Request) -> Stream:
-    """With errors in the usual shape of the request's protocol."""
+    """Streams a reply, with errors in the usual shape of the request's protocol."""
     return Stream(items, framing, lambda error: errors.body_of(error, request.scope["path"]))

@@ -84,7 +84,7 @@ class ChatFiles:
         return self._folder / f"{head.id}.jsonl"
 
     def heads(self) -> list[Head]:
-        """The latest first. A damaged file is reported, and left alone."""
+        """Lists the chats, the latest first. A damaged file is reported, and left alone."""
         found = []
         for path in self._folder.glob("*.jsonl"):
             try:
@@ -107,7 +107,7 @@ class ChatFiles:
         write_atomically(self._path(head), data, private=True)
 
     def delete(self, head: Head | None) -> None:
-        """None is all of them. The drafts that a crash may have left go too."""
+        """Deletes a chat, or all of them for None. The drafts that a crash may have left go too."""
         for path in self._folder.glob("*"):
             if _NAME.fullmatch(path.name) and (head is None or head.id in path.name):
                 try:

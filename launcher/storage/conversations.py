@@ -53,7 +53,7 @@ class Conversations:
         return sum(_size(path, status) for path, status in self._files().items())
 
     def named(self, prefix: str) -> dict[Path, float]:
-        """The finished files whose names start so, and when each was last used."""
+        """Returns the finished files whose names start so, and when each was last used."""
         return {
             path: status.st_mtime
             for path, status in self._files().items()
@@ -119,7 +119,7 @@ class Conversations:
         epoch: str,
         replaces: Iterable[Path] = (),
     ) -> Path | None:
-        """Like `save`, for a file that `write` fills with up to `size` bytes."""
+        """Works like `save`, for a file that `write` fills with up to `size` bytes."""
         name = f"{prefix}-{secrets.token_hex(6)}"
         draft = self.folder / f"{name}.{size}.{os.getpid()}{_DRAFT}"
         path = self.folder / (name + SUFFIX)
@@ -190,7 +190,7 @@ def _size(path: Path, status: os.stat_result) -> int:
 
 
 def _is_useless(path: Path) -> bool:
-    """Of an earlier format, or the draft of a process that is gone."""
+    """Says whether it is of an earlier format, or the draft of a process that is gone."""
     import psutil
 
     writer = path.stem.rpartition(".")[2]

@@ -107,13 +107,13 @@ class History:
             self._attempt(self._flush)
 
     def latest(self, kind: type[R], limit: int | None, model: str | None = None) -> list[R]:
-        """Oldest first."""
+        """Returns the latest rows, oldest first."""
         return [row for _, row in self.numbered(kind, limit, model)]
 
     def numbered(
         self, kind: type[R], limit: int | None, model: str | None = None, since: float = 0
     ) -> list[tuple[int, R]]:
-        """Oldest first, each with its place among all of its kind, which it keeps."""
+        """Returns the latest rows, oldest first, each with its lasting number."""
         table = _TABLES[kind]
         where, values = ("", []) if model is None else ("WHERE model = ?", [model])
         query = f"SELECT id, data, at FROM {table} {where} ORDER BY id DESC LIMIT ?"
@@ -127,7 +127,8 @@ class History:
         return [*_decoded(kind, reversed(stored)), *waiting][-(limit or 0) :]
 
     def every(self, kind: type[R], after: int = 0) -> Iterator[tuple[int, R]]:
-        """As `numbered`, a page at a time, so that it takes little memory and holds up no one."""
+        """Yields numbered rows a page at a time, so that it takes little memory and holds up no
+        one."""
         query = f"SELECT id, data FROM {_TABLES[kind]} WHERE id > ? ORDER BY id LIMIT ?"
         while True:
             with self._lock:

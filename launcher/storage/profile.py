@@ -64,12 +64,13 @@ class Profile(NamedTuple):
         return self.data / "engines" / ENGINE_VERSION
 
     def engine(self, name: str | None) -> Path | None:
-        """The libraries of an installed engine, or None for the one that came with Preheat."""
+        """Returns the libraries of an installed engine, or None for the one that came with
+        Preheat."""
         folder = self.engines / str(name) / ENGINE_LIBRARIES
         return folder if name and os.path.isdir(folder) else None
 
     def build(self, name: str | None) -> str:
-        """The engine that a setting comes to."""
+        """Returns the engine that a setting comes to."""
         return name if name and self.engine(name) else BUNDLED
 
     @property

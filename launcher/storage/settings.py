@@ -179,7 +179,7 @@ class SettingsFile:
 
     @property
     def is_stale(self) -> bool:
-        """Whether `reload` may find something new. This does not open the file."""
+        """Says whether `reload` may find something new. This does not open the file."""
         return self.fault is not None or file_stamp(self._path) != self._stamp
 
     def reload(self) -> None:
@@ -228,7 +228,8 @@ class SettingsFile:
         self.changed.emit(before, after)
 
     def override(self, **changes: Any) -> None:
-        """For this run: neither these values nor later changes to them are saved."""
+        """Changes settings for this run: neither these values nor later changes to them are
+        saved."""
         with self._lock:
             self._overridden |= changes.keys()
         self.update(**changes)

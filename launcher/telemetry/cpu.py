@@ -50,7 +50,7 @@ class CpuRivals:
         return others - max(0, len(self._hardware.cpus()) - threads) > 0.5
 
     def busiest(self) -> str | None:
-        """The name of the program, if one is busy now. Finding it takes a moment."""
+        """Returns the name of the program, if one is busy now. Finding it takes a moment."""
         if time.monotonic() - self._named[0] > _REMEMBER_SECONDS:
             self._named = (time.monotonic(), self._find())
         return self._named[1]

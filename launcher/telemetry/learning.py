@@ -67,7 +67,7 @@ class Learning:
 
     @property
     def checks(self) -> dict[str, Check]:
-        """Those of the engine in use, by device."""
+        """Returns the checks of the engine in use, by device."""
         engine = (self.build, ENGINE_VERSION)
         return {c.device: c for c in self._checks.all() if (c.build, c.engine_version) == engine}
 

@@ -39,7 +39,7 @@ class PagingWatch:
         return _SLOW_INTERVAL_SECONDS if offloaded else None
 
     def worst(self, resident: Resident | None) -> Paging | None:
-        """None where the system does not page GPU memory, or does not say."""
+        """Returns None where the system does not page GPU memory, or does not say."""
         cards = self._seen.get(_key(resident), {}) if resident else {}
         return max(
             cards.values(), key=lambda p: (_SEVERITY.index(p.residence), p.displaced), default=None

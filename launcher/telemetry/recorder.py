@@ -78,7 +78,8 @@ class Recorder:
         self._thread.submit(guarded)
 
     def note_refusal(self, model: str, client: str, error: PreheatError) -> None:
-        """Of a request that never reached a model. Its message may quote it, so is not stored."""
+        """Records a request that never reached a model. Its message may quote it, so is not
+        stored."""
         record = RequestRecord(at=time.time(), model=model, client=client, outcome=error.code)
 
         def store() -> None:

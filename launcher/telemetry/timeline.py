@@ -54,11 +54,11 @@ class Telemetry:
         self.note_refusal = recorder.note_refusal
 
     def requests(self, limit: int | None = None) -> list[RequestRecord]:
-        """The latest, oldest first."""
+        """Returns the latest requests, oldest first."""
         return self._history.latest(RequestRecord, limit)
 
     def recent_models(self) -> list[str]:
-        """The names of those that were loaded or unloaded lately, the latest first."""
+        """Returns the names of those that were loaded or unloaded lately, the latest first."""
         changes = self._history.latest(Transition, _RECENT_TRANSITIONS)
         return list(dict.fromkeys(change.model for change in reversed(changes)))
 

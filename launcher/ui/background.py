@@ -25,7 +25,7 @@ def _ignore(_: object) -> None:
 
 
 def while_alive(owner: QObject, slot: Callable[..., object]) -> Callable[..., object]:
-    """For a result that may arrive after its dialog or its row has been deleted."""
+    """Guards a slot whose result may arrive after its dialog or its row has been deleted."""
     return lambda *arguments: slot(*arguments) if isValid(owner) else None
 
 
@@ -52,7 +52,7 @@ class Background(QObject):
                 action()
 
     def on_gui(self, slot: Callable[..., object]) -> Callable[..., None]:
-        """A function that any thread may call, and that runs `slot` on the GUI thread."""
+        """Returns a function that any thread may call, and that runs `slot` on the GUI thread."""
 
         def post(*arguments: object) -> None:
             with suppress(RuntimeError):  # the window is gone
@@ -61,7 +61,7 @@ class Background(QObject):
         return post
 
     def batched(self, slot: Callable[[list[T]], object]) -> Callable[[T], None]:
-        """As `on_gui`, for what comes in floods: `slot` gets all that came since its last turn."""
+        """Works like `on_gui` for what comes in floods: `slot` gets all since its last turn."""
         waiting: list[T] = []
         lock = threading.Lock()
 
@@ -84,7 +84,7 @@ class Background(QObject):
     def relay(
         self, signal: Signal[...], slot: Callable[..., object], owner: QObject | None = None
     ) -> None:
-        """For as long as the `owner` lives, if there is one."""
+        """Relays a signal to the GUI thread, for as long as the `owner` lives if there is one."""
         listener = self.on_gui(slot if owner is None else while_alive(owner, slot))
         signal.connect(listener)
         if owner is not None:
@@ -113,7 +113,7 @@ class Background(QObject):
         return lane in self._threads
 
     def superseded(self, lane: str) -> bool:
-        """For long work to ask whether it should give way."""
+        """Says whether newer work has been asked for, so that long work can give up."""
         return self.closed or lane in self._waiting
 
     def _drain(self, lane: str) -> None:

@@ -171,7 +171,7 @@ def colours() -> Colours:
 
 
 def colour(name: str, alpha: int = 255) -> QColor:
-    """Of a series, a tone or any other field of `Colours`."""
+    """Returns the colour of a series, a tone or any other field of `Colours`."""
     found = QColor(SERIES.get(name) or getattr(colours(), name))
     found.setAlpha(alpha)
     return found

@@ -148,7 +148,7 @@ def _busy_cpu(found: Evidence) -> Cause | None:
 
 
 def _why_read(record: RequestRecord) -> tuple[str, str]:
-    """Why the cache did not have more of a prompt, and what would help."""
+    """Returns why the cache did not have more of a prompt, and what would help."""
     matched, cached, reused = record.matched_tokens, record.cached_tokens, record.reused_tokens or 0
     shorten = "Shorten the prompt, or keep its start the same so it is reused."
     if matched is None or cached is None:
@@ -205,7 +205,7 @@ def _restore(found: Evidence) -> Cause | None:
 
 
 def _slow_prompt(found: Evidence) -> Cause | None:
-    """A short one, where nothing that slows the model down has been found."""
+    """Blames a short prompt, where nothing that slows the model down has been found."""
     record, seconds = found.record, found.record.phases.get("prefill", 0.0)
     if seconds < _LONG_SECONDS / 2 or not record.prompt_tokens or not _is_large(seconds, record):
         return None

@@ -106,5 +106,5 @@ class Reason(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_a_swap(self) -> bool:
-        """Whether the model left to make room for another."""
+        """Says whether the model left to make room for another."""
         return self.code in (Why.REPLACED, Why.KEPT_RETURNED, Why.ABANDONED, Why.NEIGHBOUR_GREW)

@@ -74,13 +74,13 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
 
     @property
     def was_loaded_ahead(self) -> bool:
-        """Not if another request caused the load: then someone did wait for it."""
+        """Says whether the load came first and no other request had waited for it."""
         for_a_request = self.load_reason is not None and self.load_reason.code == Why.REQUEST
         return bool(self.paid_ahead) and not for_a_request
 
     @property
     def disturbed(self) -> bool:
-        """Then its speed says little about the model or the machine."""
+        """Says whether other work ran, so that its speed says little about model or machine."""
         return self.shared or self.short_of_cores
 
     @property
@@ -89,12 +89,13 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
 
     @property
     def sustained_speed(self) -> float | None:
-        """Tokens/s, if the reply was long enough for that to mean something."""
+        """Returns tokens/s, if the reply was long enough for that to mean something."""
         return self.tokens_per_second if (self.output_tokens or 0) >= _ENOUGH_TOKENS else None
 
     @property
     def prompt_speed(self) -> float | None:
-        """Tokens/s, likewise. Behind a long conversation it would say more about attention."""
+        """Returns tokens/s, if the prompt was long enough. Behind a long conversation it would say
+        more about attention."""
         tokens, seconds = self.prompt_tokens or 0, self.phases.get("prefill")
         new = tokens - (self.reused_tokens or 0)
         telling = new >= _ENOUGH_PROMPT and tokens <= _SHALLOW and self.start == "steady"
@@ -136,7 +137,7 @@ class Summary(Struct, frozen=True):
 
 
 def summarize(records: Sequence[RequestRecord]) -> Summary:
-    """Of one model's requests, oldest first."""
+    """Summarizes one model's requests, which come oldest first."""
     answered = [record for record in records if record.ttft is not None]
     steady = sorted(
         r.ttft for r in answered if r.ttft and r.start == "steady" and not r.load_seconds

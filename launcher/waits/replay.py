@@ -154,8 +154,8 @@ def alternative(idle: str, then: Played, now: Played) -> Alternative:
 
 
 def most_telling(alternatives: Sequence[Alternative]) -> Alternative | None:
-    """They come shortest first. The first that saves most of what can be saved; failing that, the
-    longest that frees memory."""
+    """Picks the shortest idle time that saves most of what can be saved; failing that, the longest
+    that frees memory."""
     most = max((one.seconds_saved for one in alternatives), default=0.0)
     if most >= _WORTH_SECONDS:
         return next(one for one in alternatives if one.seconds_saved >= most * _GOOD_ENOUGH)

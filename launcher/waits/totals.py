@@ -56,7 +56,7 @@ class Waits(NamedTuple):
 
 
 def usual_loads(records: Sequence[RequestRecord]) -> dict[str, float]:
-    """By model, the median of its measured loads."""
+    """Returns the median of each model's measured loads."""
     loads = defaultdict(list)
     for record in records:
         if record.start == "first":

@@ -118,7 +118,7 @@ class Admission:
         return False
 
     def _follows_another(self, sequence: Sequence) -> bool:
-        """Whether a request that is running is about to read the start of this prompt."""
+        """Says whether a request that is running is about to read the start of this prompt."""
         for other in () if sequence.request.measuring else self.active:
             if not other.slot or other.slot.fleeting or other.output:
                 continue
@@ -153,8 +153,8 @@ class Admission:
         return [one for one in reading if one not in self._growing]
 
     def writers(self) -> list[Sequence]:
-        """Those that get their next token now. Where the cache is full it grows, or else the
-        youngest request waits, with what it has so far in the prompt store."""
+        """Returns the requests that get their next token now. Where the cache is full it grows, or
+        else the youngest request waits, with what it has so far in the prompt store."""
         size = self._context.size
         for sequence in [one for one in self.active if one.output]:
             limit, bound = self._limit(sequence)

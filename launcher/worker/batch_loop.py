@@ -132,7 +132,7 @@ class BatchLoop:
 
     @property
     def patience(self) -> float | None:
-        """For how long there is nothing to do unless a message comes."""
+        """Returns for how long there is nothing to do unless a message comes."""
         if self._admission.can_go_on:
             return 0.0
         if self._rested_at is not None:
@@ -164,7 +164,7 @@ class BatchLoop:
             self._send(Stored(stored))
 
     def _read_ahead(self) -> bool:
-        """Only where a wrong guess can be taken back."""
+        """Reads the start of the next turn early, for models whose cache can rewind."""
         if not (self._context.rewinds and any(s.unread is not None for s in self._slots.all)):
             return False
         self._context.threads.resume()

@@ -93,13 +93,13 @@ class Context:
 
     @property
     def rewinds(self) -> bool:
-        """Whether a sequence can be cut back to any length. A recurrent state cannot be, and a
+        """Says whether a sequence can be cut back to any length. A recurrent state cannot be, and a
         sliding window has forgotten what lies behind it."""
         return not (self.window or self.is_recurrent)
 
     @property
     def disk_seconds(self) -> float:
-        """For how long batches have waited for experts, in all."""
+        """Returns for how long batches have waited for experts, in all."""
         return self.experts.waited if self.experts else 0.0
 
     def clear(self, sequence: int) -> None:
@@ -126,7 +126,7 @@ class Context:
         return int(llama.llama_state_seq_get_size_ext(self.handle, sequence, int(partial)))
 
     def state(self, sequence: int, *, partial: bool = False) -> bytearray | None:
-        """With `partial`, only what cannot be rewound."""
+        """Returns a sequence's state, or with `partial` only what cannot be rewound."""
         try:
             data = bytearray(self.state_size(sequence, partial=partial))
         except MemoryError:

@@ -44,7 +44,7 @@ class Growth:
         return lowest.tokens, lowest.bound
 
     def refusal(self) -> tuple[int, str]:
-        """The same, as far as memory went when the parent was last asked."""
+        """Returns the limit as far as memory went when the parent was last asked."""
         return max(self._context.size, self._refusal.largest), self._refusal.bound
 
     def ask(self, required: int, wanted: int, limit: int | None = None) -> bool:

@@ -41,7 +41,7 @@ class Images:
         )
 
     def tokenize(self, text: str, images: dict[str, bytes]) -> tuple[list[int], "dict[int, Tile]"]:
-        """The tokens, and the tiles by their places among them."""
+        """Returns the tokens, and the tiles by their places among them."""
         assert self.projector
         tokens: list[int] = []
         tiles: dict[int, Tile] = {}

@@ -19,7 +19,7 @@ class Message(Struct, frozen=True, tag=True):
 
 
 class Saving(Struct, frozen=True):
-    """Where this model's conversations are kept between loads."""
+    """Says where this model's conversations are kept between loads."""
 
     folder: str
     key: str  # of everything that a state depends on

@@ -47,7 +47,7 @@ class Prompt:
 
     @cached_property
     def lag(self) -> int:
-        """How many fewer positions than tokens the prompt takes, because of images."""
+        """Returns how many fewer positions than tokens the prompt takes, because of images."""
         return len(self.tokens) - position_after(self.tokens, len(self.tokens))
 
 
@@ -152,13 +152,13 @@ class Preparer:
     def _marks(
         self, request: Generate, text: str | list[int], tokens: list[int], settled: int
     ) -> tuple[int, frozenset[int]]:
-        """The end of the system prompt, which other chats share; the start of the last question,
-        which may be edited; and the end of what the next turn repeats."""
+        """Returns the end of the system prompt, which other chats share; the start of the last
+        question, which may be edited; and the end of what the next turn repeats."""
         places = []
         if request.prompt is None and request.messages and isinstance(text, str):
 
             def before(offset: int) -> int:
-                """The tokens before a place in the text, less one that may straddle it."""
+                """Returns the tokens before a place in the text, less one that may straddle it."""
                 if offset < len(text) // 2 and not request.earlier_tokens:
                     return shared_prefix(self._tokenize(text[:offset], request)[0], tokens) - 1
                 return len(tokens) - len(self._tokenize(text[offset:], request)[0]) - 1

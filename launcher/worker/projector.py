@@ -77,7 +77,7 @@ class _Chunks:
 
 
 class Projector:
-    """Only `layout` may be called beside the batch loop."""
+    """Encodes images for a model. Only `layout` may be called beside the batch loop."""
 
     def __init__(self, context: Context, path: str, identity: str) -> None:
         model = context.model

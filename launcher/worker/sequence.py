@@ -78,7 +78,7 @@ class Sequence:
         return len(self.tokens) - (len(self.slot.tokens) if self.slot else 0)
 
     def expects(self, most: int) -> int:
-        """How many more tokens its reply may have, up to `most`."""
+        """Returns how many more tokens its reply may have, up to `most`."""
         limit = self.request.max_tokens
         return most if limit is None else min(most, limit - self.output)
 

@@ -51,7 +51,7 @@ class Threads:
         self._lose(self._lost)
 
     def _read(self) -> tuple[float, float]:
-        """The time, and a count of the seconds that other programs have computed."""
+        """Returns the time, and a count of the seconds that other programs have computed."""
         return time.perf_counter(), busy_seconds(self._cpus) - time.process_time()
 
     def _lose(self, cores: int) -> None:
@@ -70,7 +70,7 @@ class Threads:
             self.adapt()
 
     def adapt(self) -> None:
-        """After each batch."""
+        """Adjusts the number of threads after each batch."""
         if time.perf_counter() - self._last[0] < _WINDOW_SECONDS:
             return
         (then, before), (now, after) = self._last, (reading := self._read())

@@ -80,8 +80,8 @@ class Vocabulary:
         return list(tokens[: count.value]) if count.value else []
 
     def far_beyond(self, text: str | list[int], limit: int) -> int | None:
-        """An estimate of the tokens in a text that has far more than `limit`, from its start.
-        Megabytes would take many seconds to tokenize."""
+        """Returns an estimate of the tokens in a text that has far more than `limit`, from its
+        start. Megabytes would take many seconds to tokenize."""
         if not isinstance(text, str) or len(text) < 4 * (limit + _SURELY_BEYOND):
             return None
         count = 0
@@ -92,7 +92,7 @@ class Vocabulary:
         return None
 
     def fill_in_marks(self) -> tuple[int, int, int] | None:
-        """Those before the prefix, the suffix and the middle."""
+        """Returns the tokens that go before the prefix, the suffix and the middle."""
         marks = (
             llama.llama_vocab_fim_pre(self.handle),
             llama.llama_vocab_fim_suf(self.handle),
@@ -118,7 +118,7 @@ class Vocabulary:
         return added[:before], added[before:]
 
     def around_a_pair(self) -> tuple[list[int], list[int], list[int]]:
-        """What goes before, between and after two texts that a model compares."""
+        """Returns what goes before, between and after two texts that a model compares."""
         handle = self.handle
         separator = llama.llama_vocab_sep(handle)
         end = [self.eos if self.eos >= 0 else separator] * llama.llama_vocab_get_add_eos(handle)

@@ -38,7 +38,7 @@ def _desktop_file() -> Path:
 
 
 def _quoted(argument: str) -> str:
-    """By the Desktop Entry rules: escaped once for the command, and again for the file."""
+    """Quotes by the Desktop Entry rules: once for the command, and again for the file."""
     return (
         '"' + re.sub(r'(["`$\\])', r"\\\1", argument).replace("\\", "\\\\").replace("%", "%%") + '"'
     )

@@ -69,7 +69,7 @@ def _pause(stop: threading.Event) -> None:
 
 
 def _work_for(model: Model) -> Work:
-    """It reads its whole prompt, so prefix reuse cannot flatter the steady state."""
+    """Returns a request that reads its whole prompt, so that reuse cannot flatter the result."""
     if model.facts.kind == "embedding":
         return Rerank(_QUESTION, [_QUESTION]) if model.facts.reranks else Embed([_QUESTION])
     return Generate(

@@ -27,7 +27,7 @@ _NEWEST_COMPILED = (9, 0)  # for a later card the driver compiles the whole buil
 
 
 def cuda_installed() -> set[int]:
-    """The major versions whose libraries are here: no published build brings them."""
+    """Returns the major versions whose libraries are here: no published build brings them."""
 
     def has(name: str, major: int) -> bool:
         if sys.platform == "win32":

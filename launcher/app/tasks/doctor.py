@@ -88,7 +88,7 @@ class Report(msgspec.Struct, frozen=True):
 
 
 def gpu_readings(gpu: Gpu) -> dict[str, str]:
-    """Label → value, for people."""
+    """Returns the card's readings as labels and values for people."""
 
     def shown(value: object, unit: str = "") -> str:
         return UNKNOWN if value is None else f"{value}{unit}"
@@ -222,7 +222,7 @@ class Doctor:
         )
 
     def check_tables(self) -> dict[str, list[Line]]:
-        """By device, for those that are still here."""
+        """Returns the table of each checked device that is still here."""
         if not (checks := self._learning.checks):
             return {}
         cards: dict[str, Card | None] = {c.label: c for c in self._forecaster.machine().cards}

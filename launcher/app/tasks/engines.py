@@ -45,7 +45,7 @@ def _unpack(wheel: Path, folder: Path) -> None:
 
 
 def _clear(work: Path) -> None:
-    """All but an unfinished download, which the next attempt resumes."""
+    """Deletes all but an unfinished download, which the next attempt resumes."""
     with suppress(OSError):
         for path in list(work.iterdir()):
             if path.is_dir():

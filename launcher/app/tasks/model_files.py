@@ -70,7 +70,7 @@ def _size(path: str) -> int:
 
 
 def _usage(folder: str | Path) -> tuple[int, int] | None:
-    """Total and free bytes, of a folder that may not exist yet."""
+    """Returns total and free bytes, of a folder that may not exist yet."""
     for place in (Path(folder), *Path(folder).parents):
         with suppress(OSError):
             usage = shutil.disk_usage(place)
@@ -84,7 +84,7 @@ def _may_write(folder: Path) -> bool:
 
 
 def _keeper_of(model: Model) -> str | None:
-    """The app whose store it is in. That app would miss a file that is moved or deleted."""
+    """Returns the app whose store it is in. That app would miss a file that is moved or deleted."""
     return None if model.source in (OWN, FOLDER) else model.source
 
 
@@ -112,7 +112,8 @@ class ModelFiles:
         self._conversations = conversations
 
     def by_drive(self) -> list[Holdings]:
-        """Largest first. A file counts once, however many models share it."""
+        """Returns what each drive holds, the largest first. A file counts once, however many models
+        share it."""
         listing = self._library.listing
         sizes = {m.path: m.size_bytes or 0 for m in (*listing.models, *listing.others)}
         sizes |= {m.projector.path: m.projector.size for m in listing.models if m.projector}
@@ -135,7 +136,8 @@ class ModelFiles:
         return any(path in m.all_files for m in self._library.listing.models if m.key != model.key)
 
     def own_files(self, model: Model) -> dict[str, int]:
-        """With their sizes: those that deleting it would take. Another model's projector stays."""
+        """Returns the files that deleting it would take, with their sizes. Another model's
+        projector stays."""
         self.require_ours(model, "delete")
         present = filter(os.path.lexists, model.all_files)
         return {path: _size(path) for path in present if not self._is_shared(path, model)}
@@ -200,7 +202,8 @@ class ModelFiles:
     def move(
         self, model: Model, folder: Path, report: Report, stop: threading.Event | None = None
     ) -> Model:
-        """With all its shards and its projector. It goes on answering until its copy is checked."""
+        """Moves a model with all its shards and its projector. It goes on answering until its copy
+        is checked."""
         self.require_ours(model, "move")
         library, stop = self._library, stop or threading.Event()
         library.rescan()

@@ -78,7 +78,8 @@ class Remedies:
         return {target.model.name for target in self._residents.snapshot.kept}
 
     def alternatives(self, since: float) -> list[Alternative]:
-        """Each other idle time, shortest first. It is one for all models, so all requests count."""
+        """Returns each other idle time, shortest first. It is one for all models, so all requests
+        count."""
         replay, kept = self._replay(*self._telemetry.events(since)), self._kept()
         now = replay.play(present := self._settings.now.idle_seconds, kept)
         found = []
@@ -113,7 +114,8 @@ class Remedies:
         return [Remedy("Keep it warm", partial(self._residents.keep, model))]
 
     def _smaller(self, model: Model, record: RequestRecord) -> list[Remedy]:
-        """The forecast's cures for a spill, if the request would still have fitted the context."""
+        """Returns the forecast's cures for a spill, if the request would still have fitted the
+        context."""
         estimate = self._forecaster.estimate(model, self._selection.tuning_of(model))
         needed = (record.prompt_tokens or 0) + (record.output_tokens or 0)
         return [

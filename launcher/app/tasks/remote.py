@@ -74,7 +74,7 @@ class Comparison:
 
     @property
     def upgrades(self) -> str:
-        """What a faster drive or link would buy, for the best file or else the smallest."""
+        """Returns what a faster drive or link would buy, for the best file or else the smallest."""
         choice = self.best or self.choices[0]
         return upgrade_sentence(choice.offer.label, choice.estimate)
 
@@ -130,7 +130,8 @@ class RemoteModels:
             return fetch_summary(client, catalogue.card)
 
     def here(self, offer: Offer) -> Model | None:
-        """A listed model of that size that has the file's name, or is Ollama's blob of it."""
+        """Returns a listed model of that size that has the file's name, or is Ollama's blob of
+        it."""
         file = offer.files[0]
         names = (os.path.basename(offer.destinations(Path())[0]), f"sha256-{file.sha256}")
         owner = offer.origin.partition("/")[0].casefold()
@@ -147,13 +148,14 @@ class RemoteModels:
         )
 
     def _other_kind(self, offer: Offer) -> Kind | None:
-        """What it is, if its header says that it is no model."""
+        """Returns what it is, if its header says that it is no model."""
         with HubClient() as client:
             kind = None if offer.problem else self._headers.kind(client, offer.files[0])
         return kind if kind in NOT_MODELS else None
 
     def choose(self, reference: Reference, *, usual: bool = False) -> tuple[Offer, str]:
-        """The file to download, and why if there was a choice. With `usual` that is Ollama's."""
+        """Returns the file to download, and why if there was a choice. With `usual` that is
+        Ollama's."""
         catalogue = self.catalogue(reference)
         offers, labels = catalogue.offers, ", ".join(offer.label for offer in catalogue.offers)
         if len(offers) == 1:
@@ -196,7 +198,7 @@ class RemoteModels:
         machine: Machine | None = None,
         catalogue: listing.Catalogue | None = None,
     ) -> Estimate:
-        """From the size, and from what its name and its `catalogue` say."""
+        """Forecasts from the file's size, and from what its name and its `catalogue` say."""
         title, active = (catalogue.title, catalogue.active_share) if catalogue else ("", None)
         facts = rough_facts(offer.size, f"{offer.name} {title}", offer.label, active)
         model = Model(
@@ -205,7 +207,7 @@ class RemoteModels:
         return estimate_of(self._inputs(model, offer, tuning, what_if, machine), tuning)
 
     def sharp(self, offer: Offer, tuning: Tuning, what_if: WhatIf) -> Estimate:
-        """From the header, by the same dry run as for a local file."""
+        """Forecasts from the header, by the same dry run as for a local file."""
         if offer.problem:
             raise PreheatError(offer.problem, "bad-file")
         with self._stand_in(offer) as model:
@@ -218,7 +220,7 @@ class RemoteModels:
             )
 
     def curve(self, choice: Choice, what_if: WhatIf) -> list[Point]:
-        """From what is known of it already."""
+        """Returns its speeds by context, from what is known of it already."""
         model, tuning = choice.estimate.model, choice.estimate.tuning
         where = self._destination(choice.offer)
         inputs = self._forecaster.inputs(model, tuning, what_if, ask=False, destination=where)
@@ -227,7 +229,7 @@ class RemoteModels:
     def comparisons(
         self, catalogue: listing.Catalogue, tuning: Tuning, what_if: WhatIf
     ) -> Iterator[Comparison]:
-        """The first rests on sizes alone, and each later one on one more header."""
+        """Yields a comparison from sizes alone, and then one more for each header that is read."""
         machine, rate = self._forecaster.machine(), self._downloads.rate
         estimates = {
             offer: self.rough(offer, tuning, what_if, machine, catalogue)

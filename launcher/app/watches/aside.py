@@ -70,7 +70,7 @@ class AsideWatch:
         self._residents.await_unloads()
 
     def come_back(self) -> None:
-        """Now, even though the other program still runs."""
+        """Takes the card back now, even though the other program still runs."""
         with self._lock:
             self._commands, self._overruled = {}, set(self._listed)
             self._follow(self._aside.returned(self._clock()), {})
@@ -127,7 +127,7 @@ class AsideWatch:
         return next(names, "another program")
 
     def _read_cards(self) -> tuple[dict[str, CardUse], list[CardUse]]:
-        """The cards that have models, and those that the models left."""
+        """Returns the cards that have models, and those that the models left."""
         snapshot = self._supervisor.snapshot
         stages = {status.stage for status in snapshot.models.values()}
         if stages & {"loading", "stopping"} or snapshot.trials:
@@ -175,7 +175,7 @@ class AsideWatch:
 
 
 def _cards(resident: Resident) -> list[Card]:
-    """Those with memory of their own that it is on."""
+    """Returns the cards that it is on, if they have memory of their own."""
     return [card for card in resident.cards if card.gpu and not card.unified]
 
 

@@ -14,7 +14,7 @@ class Watch(Protocol):
 
     @property
     def interval(self) -> float | None:
-        """Seconds until the next look, or None while there is nothing to see."""
+        """Returns seconds until the next look, or None while there is nothing to see."""
 
 
 class WatchLoop(threading.Thread):

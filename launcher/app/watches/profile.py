@@ -15,7 +15,7 @@ class ProfileWatch:
 
     @property
     def is_stale(self) -> bool:
-        """Whether a request must wait for `catch_up`. This opens no file."""
+        """Says whether a request must wait for `catch_up`. This opens no file."""
         return self._settings.is_stale or self._library.is_stale
 
     def catch_up(self) -> None:

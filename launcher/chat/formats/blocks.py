@@ -50,12 +50,12 @@ _LAYOUTS = (
 
 
 def block_layout(before_answer: str) -> Layout | None:
-    """From what a template writes before an answer."""
+    """Derives the layout from what a template writes before an answer."""
     return next((one for one in _LAYOUTS if before_answer.endswith(one.lead)), None)
 
 
 def body_of(text: str, blocks: Blocks) -> str:
-    """Of the last block."""
+    """Returns the body of the last block."""
     start = max(text.rfind(end) + len(end) if end in text else 0 for end in blocks.header_ends)
     return any_of(blocks.ends).split(text[start:])[0]
 

@@ -57,7 +57,7 @@ class CallParser:
             self._tagged = TaggedArguments(form.arguments, pattern(form.closer), cut_short)
 
     def head(self, text: str, at: int, *, following: bool = False) -> re.Match[str] | None:
-        """The start of a call. `following` another, it needs no section of its own."""
+        """Returns the start of a call. `following` another, it needs no section of its own."""
         end = at + HEAD_LENGTH
         return (following and self._next.match(text, at, end)) or self._first.match(text, at, end)
 
@@ -66,8 +66,9 @@ class CallParser:
         return match.end() if match else at
 
     def call(self, head: re.Match[str], *, stopped: bool) -> tuple[ToolCall, int] | None:
-        """The call and its end, if it is whole. Only a model that `stopped` by itself, or went on
-        to another call, may leave the closer out: a reply that was cut off looks the same."""
+        """Returns the call and its end, if it is whole. Only a model that `stopped` by itself, or
+        went on to another call, may leave the closer out: a reply that was cut off looks the
+        same."""
         text = head.string
         try:
             name, arguments, at = self._body(head, stopped)

@@ -37,5 +37,5 @@ def convention_of(source: str) -> Writer | None:
 
 
 def in_words(calls: list[dict[str, Any]]) -> str:
-    """For earlier calls in the history of a model that has no way of its own."""
+    """Writes earlier calls as words, for a model that has no way of its own."""
     return "\n".join(_json(call["function"]) for call in calls)

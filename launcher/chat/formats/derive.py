@@ -93,7 +93,7 @@ class Derivation:
         return self._prompt.removeprefix(common_start(self._prompt, text)).lstrip()
 
     def _opened_by_prompt(self, before: str) -> str:
-        """The last tag, unless that starts every turn."""
+        """Returns the last tag, unless that starts every turn."""
         tags = list(TAG.finditer(before))
         earlier = self._render([ASKED, turn("assistant", ANSWER), turn("user", "?")], None, True)
         if tags and before + ANSWER not in earlier:
@@ -111,7 +111,7 @@ class Derivation:
 
     @cached_property
     def layout(self) -> Layout:
-        """Without the calls."""
+        """Returns the layout without the calls."""
         before, after = self._around_answer
         if blocks := block_layout(before):
             return blocks
@@ -132,7 +132,7 @@ class Derivation:
         return text.rpartition(layout.think_close.strip())[2].removeprefix(layout.think_open)
 
     def reply_with(self, calls: list[dict[str, Any]], tools: Tools | None = None) -> str:
-        """The calls as the model would write them, with nothing else."""
+        """Returns the calls as the model would write them, with nothing else."""
         if self._convention:
             return self._convention(calls)
         layout, after = self.layout, self._around_answer[1]

@@ -18,7 +18,7 @@ _IDS = re.compile(probes.CALL_ID[:-1] + r"\d")
 
 
 def _object_around(text: str, at: int) -> tuple[Any, int, int] | None:
-    """The innermost JSON object that holds that place, with its start and end."""
+    """Returns the innermost JSON object that holds that place, with its start and end."""
     start = text.rfind("{", 0, at)
     while start >= 0:
         try:
@@ -84,7 +84,8 @@ def _written_call(text: str, name: str, key_at: int) -> tuple[Calls, int, int]:
 
 
 def _call(text: str, name: str) -> tuple[Calls, int, int]:
-    """The format of the call of that name, and where it starts and ends without its markers."""
+    """Returns the format of the call of that name, and where it starts and ends without its
+    markers."""
     key_at = text.index(KEYS[0], text.index(name))
     return _json_call(text, name, key_at) or _written_call(text, name, key_at)
 

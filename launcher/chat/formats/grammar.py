@@ -82,7 +82,8 @@ class _Grammar:
         return self.rule(f"{_text(marks.key_open + key + opener)} {value}")
 
     def _arguments(self, form: Calls, schema: dict[str, Any]) -> str:
-        """In the schema's order. `first` is the rest where none has been written yet."""
+        """Lists the arguments in the schema's order. `first` is the rest where none has been
+        written yet."""
         properties = {
             k: v for one in choices(schema, schema) for k, v in one.get("properties", {}).items()
         }

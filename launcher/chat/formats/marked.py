@@ -13,7 +13,7 @@ _MOST_FAULTS = 16  # each can cost a reading of the whole reply
 
 
 class MarkedSplitter(Splitter):
-    """With `verbatim`, an answer has no markers once it has begun."""
+    """Splits a reply at its markers. With `verbatim`, an answer has none once it has begun."""
 
     def __init__(
         self, reading: Reading, parser: CallParser | None, *, verbatim: bool, most_calls: int | None
@@ -61,7 +61,7 @@ class MarkedSplitter(Splitter):
         return self._go(self._thought if marker == self._layout.think_open.strip() else otherwise)
 
     def _start(self) -> bool:
-        """Before the answer."""
+        """Reads what comes before the answer."""
         layout, starts = self._layout, self._parser.start_triggers if self._parser else ()
         own = (layout.think_open.strip(), layout.think_close.strip(), layout.lead.lstrip())
         markers = [one for one in (*own, *self._noise, *self._triggers, *starts) if one]
@@ -118,7 +118,7 @@ class MarkedSplitter(Splitter):
         return self._go(self._thought)
 
     def _last_calls(self, parser: CallParser) -> list[ToolCall]:
-        """Those that the rest of the reply consists of."""
+        """Returns the calls that the rest of the reply consists of."""
         reading = Reading(self._layout, "text")
         rest = MarkedSplitter(reading, parser, verbatim=False, most_calls=None)
         parts = rest.feed(self._text[self._at :]) + rest.finish(stopped=True)

@@ -28,7 +28,7 @@ def common_end(first: str, second: str) -> str:
 
 
 def is_special(marker: str) -> bool:
-    """Whether it looks like a control token, which no answer would quote."""
+    """Says whether it looks like a control token, which no answer would quote."""
     return "|" in marker or "\uff5c" in marker
 
 
@@ -60,7 +60,7 @@ def start_pattern(marker: str) -> str:
 
 
 def trigger(marker: str) -> str:
-    """The start that is the same however a model writes it."""
+    """Returns the start that is the same however a model writes it."""
     first, *rest = tokens(marker.strip()) or [""]
     if TAG.fullmatch(first) and first != "<|open|>":
         return first

@@ -86,7 +86,7 @@ class Splitter:
         self._spaces += text[len(words) :]
 
     def _break(self) -> None:
-        """At a marker: the white space on both sides of it goes."""
+        """Ends the text at a marker, and drops the white space on both sides of that."""
         self._spaces, self._trims = "", True
 
     def _call(self, call: ToolCall) -> None:

@@ -71,7 +71,7 @@ class Literals:
         return True
 
     def pairs(self, end: str) -> dict[str, Any]:
-        """Up to and including the bracket `end`."""
+        """Reads names and values up to and including the bracket `end`."""
         found: dict[str, Any] = {}
         while self._goes_on(end, not found):
             key = self._string()
@@ -97,7 +97,7 @@ class Literals:
 
 
 def choices(schema: Any, root: Any, depth: int = 0) -> list[dict[str, Any]]:
-    """The plain schemas that one leads to, by references and alternatives."""
+    """Returns the plain schemas that one leads to, by references and alternatives."""
     if not isinstance(schema, dict) or depth > _MOST_LINKS:
         return []
     linked = [
@@ -116,7 +116,7 @@ def choices(schema: Any, root: Any, depth: int = 0) -> list[dict[str, Any]]:
 
 
 def types_of(schema: Any, root: Any) -> set[str]:
-    """Empty if it does not say."""
+    """Returns the types that a schema allows, or none if it does not say."""
     found: set[str] = set()
     for one in choices(schema, root):
         declared, listed = one.get("type", []), one.get("enum")
@@ -134,7 +134,8 @@ def child_schema(schema: Any, root: Any, key: str) -> Any:
 
 
 def typed(text: str, types: set[str]) -> Any:
-    """A value that was written without quotes. It stays text unless it reads as one of `types`."""
+    """Returns a value that was written without quotes. It stays text unless it reads as one of
+    `types`."""
     if types == {"string"}:
         return text
     try:

@@ -23,7 +23,8 @@ def is_pleasant(estimate: Estimate) -> bool:
 
 
 def recommend(choices: Sequence[tuple[str, Estimate]]) -> tuple[int | None, str]:
-    """The index of the best of these labelled estimates, which come smallest first, and why."""
+    """Returns the index of the best of these labelled estimates, which come smallest first, and
+    why."""
     usable = [
         i for i, (_, e) in enumerate(choices) if not e.model.problem and e.fit.verdict != "unknown"
     ]

@@ -23,7 +23,7 @@ SYSMEM_FALLBACK = (
 
 
 def about_failure(error: PreheatError, tuning: Tuning) -> Advice:
-    """For a model that the engine could not size."""
+    """Returns the advice for a model that the engine could not size."""
     fix = Fix("Use an f16 cache", replace(tuning, kv_type="f16"))
     return Advice(error.code, error.message, (fix,) if error.code == "kv-type" else ())
 
@@ -154,7 +154,7 @@ class Adviser:
         ).strip()
 
     def _overflow(self) -> str:
-        """What the system does with more than fits. Windows has a warning of its own."""
+        """Says what the system does with more than fits. Windows has a warning of its own."""
         vendors = {card.vendor for card in self.fit.cards}
         if self.machine.system == "windows":
             return ""
@@ -197,7 +197,7 @@ class Adviser:
 
 
 def next_smaller(tuning: Tuning, fit: Fit) -> Fix | None:
-    """What to try after a load that ran out of memory."""
+    """Returns what to try after a load that ran out of memory."""
     layers, context = fit.placement.gpu_layers, fit.buffers.context
     over = excess(fit.buffers, fit.cards)
     if over and tuning.gpu_layers is not None:

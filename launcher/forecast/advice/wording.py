@@ -97,7 +97,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def unload_sentence(neighbours: Neighbours) -> str:
-    """Empty if a load would leave every other model as it is."""
+    """Says which models a load would unload. It is empty if there are none."""
     if not neighbours.leaving:
         return ""
     why = f" (Settings allows {neighbours.limit} at once)" if neighbours.limit else ""

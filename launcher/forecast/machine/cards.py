@@ -29,7 +29,7 @@ class Spec(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """With its memory, if another card has the same name."""
+        """Returns its name, with its memory if another card has the same name."""
         twins = sum(other.name == self.name for other in all_cards())
         return f"{self.name} {self.memory_gib} GB" if twins > 1 else self.name
 
@@ -44,7 +44,7 @@ class Spec(msgspec.Struct, frozen=True):
 
 @cache
 def all_cards() -> tuple[Spec, ...]:
-    """Of cards that share a name, the commonest comes first."""
+    """Lists the cards. Of those that share a name, the commonest comes first."""
     rows = csv.DictReader(resource("cards.csv").read_text("utf-8").splitlines())
     filled = [{key: value for key, value in row.items() if value} for row in rows]
     return msgspec.convert(filled, tuple[Spec, ...], strict=False)
@@ -64,7 +64,7 @@ def _by_key() -> dict[str, list[Spec]]:
 
 
 def identify(name: str, total: int | None) -> Spec | None:
-    """The card that a driver calls so, if it is in the table."""
+    """Returns the card that a driver calls so, if it is in the table."""
     twins = _by_key().get(_key(name), [])
     if total is None:
         return twins[0] if twins else None
@@ -72,7 +72,7 @@ def identify(name: str, total: int | None) -> Spec | None:
 
 
 def find_card(text: str) -> Spec:
-    """From what a person types: “RTX 3060”, “3060 8GB”, “AMD Radeon RX 7900 XTX”."""
+    """Finds a card from what a person types: “RTX 3060”, “3060 8GB”, “AMD Radeon RX 7900 XTX”."""
     key, known = _key(text), _by_key()
     keys = [key] if key in known else [one for one in known if _SERIES.sub("", one) == key]
     if len(keys) != 1 or not key:

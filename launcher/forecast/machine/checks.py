@@ -33,7 +33,7 @@ class Check(Struct, frozen=True, kw_only=True):
 
     @property
     def allowance(self) -> int | None:
-        """What to leave for the driver beside any model."""
+        """Returns what to leave for the driver beside any model."""
         if self.overhead_bytes is None:
             return None
         return (int(self.overhead_bytes * _LARGER_MODELS) // _OVERHEAD_STEP + 1) * _OVERHEAD_STEP

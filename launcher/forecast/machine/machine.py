@@ -42,7 +42,7 @@ class Card(Struct, frozen=True, kw_only=True):
 
     @property
     def overhead(self) -> int:
-        """What each worker takes beyond its buffers."""
+        """Returns what each worker takes beyond its buffers."""
         return (self.check and self.check.allowance) or DRIVER_ALLOWANCE
 
     @property
@@ -183,7 +183,7 @@ def describe_machine(
     private_ram: int = 0,
     checks: Mapping[str, Check] | None = None,
 ) -> Machine:
-    """What Preheat's own models hold, by card and in RAM, counts as free: they can make room."""
+    """Describes the machine. What Preheat's own models hold counts as free: they can make room."""
     ram = Ram(ram.total_bytes, min(ram.total_bytes, ram.available_bytes + private_ram))
     has_discrete = any(device.kind == "discrete" for device in devices)
     left, cards = list(gpus), []

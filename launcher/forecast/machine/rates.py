@@ -93,7 +93,7 @@ def _times(first: Bounds, second: Bounds) -> Bounds:
 
 
 def gpu_bandwidth(read: int, layers: int, tokens_per_second: float) -> float:
-    """What a reply at this speed shows, where each token read so many bytes."""
+    """Returns what a reply at this speed shows, where each token read so many bytes."""
     seconds = 1 / tokens_per_second
     return read / max(seconds - layers * FITTED.layer_seconds, seconds / 2)
 

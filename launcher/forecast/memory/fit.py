@@ -107,7 +107,7 @@ def placement_for(
 
 
 def fit_at(footprint: Footprint, context: int, machine: Machine, tuning: Tuning) -> Fit:
-    """Without the search for the largest context."""
+    """Works like `fit`, without the search for the largest context."""
     cards = usable_cards(machine, tuning)
     placement = placement_for(footprint, context, machine, tuning)
     return Fit(

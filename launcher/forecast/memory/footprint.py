@@ -50,8 +50,8 @@ def most_tokens(facts: Facts) -> int:
 
 
 def sample_contexts(facts: Facts) -> tuple[int, ...]:
-    """Closer together at the low end, where sliding windows stop growing. An embedding model's
-    memory grows with the square of its context, so it gets more of them."""
+    """Returns contexts to size, closer together at the low end, where sliding windows stop growing.
+    An embedding model's memory grows with the square of its context, so it gets more of them."""
     longest = longest_context(facts)
     long_ones = (16_384, 32_768, 65_536) if facts.kind == "embedding" else (32_768,)
     usual = (256, 512, 768, 1024, 2048, 4096, 8192, *long_ones)
@@ -77,11 +77,11 @@ class Footprint(Struct, frozen=True):
         return self.at(context, lambda sample: sample.whole.kv)
 
     def compute(self, context: int) -> int:
-        """On each device that has layers."""
+        """Returns the compute buffer on each device that has layers."""
         return self.at(context, lambda s: s.offloaded.compute if s.devices else s.ram.compute)
 
     def layers(self, context: int, expert_layers_in_ram: int = 0) -> list[Usage]:
-        """What each layer takes on a GPU. The last entry is the output layer, with any
+        """Returns what each layer takes on a GPU. The last entry is the output layer, with any
         projector."""
         weights = self.weights
         kv = self.kv(context) // max(1, len(weights.dense))
@@ -121,7 +121,7 @@ def rough_projector(size: int) -> Usage:
 
 
 def _active_share(name: str) -> float:
-    """Of its weights, for each token, as far as a model's name says."""
+    """Returns the share of its weights that a token reads, as far as a model's name says."""
     name = name.casefold()
     if match := re.search(r"(\d+(?:\.\d+)?)b[-_ ]a(\d+(?:\.\d+)?)([bm])(?![a-z])", name):
         active = float(match[2]) / (1000 if match[3] == "m" else 1)
@@ -134,7 +134,7 @@ def _active_share(name: str) -> float:
 def rough_facts(
     size: int, name: str = "", quantization: str = "", active: float | None = None
 ) -> Facts:
-    """A typical model of this size and name, for when no header is at hand."""
+    """Returns a typical model of this size and name, for when no header is at hand."""
     layers, active = max(8, min(96, round(32 * (size / 5e9) ** 0.3))), active or _active_share(name)
     bits = re.search(r"(?i)(?:Q|FP?)(\d+)", quantization)
     parameters = round(size * 8 / (int(bits[1]) + 0.7 if bits else _USUAL_BITS))

@@ -56,7 +56,7 @@ class GrowingContext:
         return footprint.compute(context) + _ASSUMED_LAYERS_STAGED * footprint.layers(context)[0].kv
 
     def claim_at(self, context: int, kv_in_ram: bool) -> Room:
-        """The real buffers, and what the plan says that growing adds to each."""
+        """Returns the real buffers, and what the plan says that growing adds to each."""
         before, after = (
             self._planned(self.context, self.kv_in_ram),
             self._planned(context, kv_in_ram),

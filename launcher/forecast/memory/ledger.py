@@ -29,14 +29,14 @@ class Holding(Struct, frozen=True):
 class Demand(Protocol):
     @property
     def capacity(self) -> Room:
-        """What there would be for models if none were loaded."""
+        """Returns what there would be for models if none were loaded."""
 
     def claim_in(self, room: Room) -> Room | None:
-        """None if `room` is too little. It is never None for the whole capacity."""
+        """Returns None if `room` is too little. It is never None for the whole capacity."""
 
 
 class Opening(NamedTuple):
-    """How a newcomer gets in."""
+    """Says how a newcomer gets in."""
 
     leaving: tuple[Holding, ...]
     shrinking: tuple[Holding, ...]  # these stay, and give back what their contexts grew by
@@ -63,7 +63,7 @@ def room_beside(capacity: Room, holdings: Iterable[Holding]) -> Room:
 
 
 def eviction_order(holdings: Iterable[Holding]) -> list[Holding]:
-    """Unkept before kept, idle before busy, and the least recently used first."""
+    """Sorts unkept before kept, idle before busy, and the least recently used first."""
     return sorted(holdings, key=lambda holding: (holding.kept, holding.busy, holding.last_used))
 
 

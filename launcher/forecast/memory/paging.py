@@ -19,7 +19,7 @@ _BUSY_PERCENT = 30
 
 
 class Paging(Struct, frozen=True):
-    """What one card's counters have shown during one load."""
+    """Holds what one card's counters have shown during one load."""
 
     planned: int  # bytes on the card
     pinned: int  # bytes of planned host buffers
@@ -56,5 +56,5 @@ def observe(paging: Paging, share: GpuShare, gpu: Gpu) -> Paging:
 
 
 def wants_heartbeat(paging: Paging) -> bool:
-    """Whether running a token now would bring a pinned model back, or keep it there."""
+    """Says whether running a token now would bring a pinned model back, or keep it there."""
     return paging.has_room and (paging.residence == "paged-out" or paging.evicts_when_idle)

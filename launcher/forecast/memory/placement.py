@@ -47,14 +47,14 @@ class Placer:
         return [layer.total for layer in self._footprint.layers(self._context, experts_in_ram)]
 
     def capacity(self, experts_in_ram: int = 0) -> int:
-        """How many layers fit, counting the output layer."""
+        """Returns how many layers fit, counting the output layer."""
         return sum(_pack(self._costs(experts_in_ram), self._rooms))
 
     def all_fit(self, experts_in_ram: int = 0) -> bool:
         return self.capacity(experts_in_ram) > self._layers
 
     def _spread(self, count: int, experts_in_ram: int) -> Placement:
-        """On one card if that is enough; otherwise each is filled to the same share.
+        """Uses one card if that is enough, and otherwise fills each to the same share.
 
         A remote card serves one model at a time, so of those the smallest that will do is taken.
         """
@@ -104,7 +104,7 @@ class Placer:
 
 
 def excess(buffers: Buffers, cards: Sequence[Card]) -> dict[str, int]:
-    """By how much each card that is over its budget is over it."""
+    """Returns by how much each overfull card is over its budget."""
     return {
         card.name: over
         for card in cards

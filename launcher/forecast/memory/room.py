@@ -19,7 +19,7 @@ Room = Mapping[str, int]  # bytes in RAM, and on each card by the engine's name 
 
 
 class Neighbours(Struct, frozen=True):
-    """What loading a model would mean for those that are loaded, by their names."""
+    """Says what loading a model would mean for those that are loaded, by their names."""
 
     staying: tuple[str, ...] = ()
     leaving: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ def with_runtime(claim: Room, runtime_bytes: int) -> Room:
 
 
 def within(machine: Machine, room: Room) -> Machine:
-    """The machine as a model finds it that may take only `room`."""
+    """Returns the machine as a model finds it that may take only `room`."""
 
     def left(card: Card) -> Card:
         free = room[card.name]
@@ -86,14 +86,14 @@ def within(machine: Machine, room: Room) -> Machine:
 
 
 def _offloaded(buffers: Buffers, cards: Sequence[Card]) -> tuple[int, int]:
-    """Bytes of weights on local cards, and on all."""
+    """Returns bytes of weights on local cards, and on all."""
     local = (buffers.devices[c.name] for c in cards if c.name in buffers.devices and not c.remote)
     return sum(usage.weights for usage in local), buffers.offloaded.weights
 
 
 @dataclass(frozen=True)
 class Demand:
-    """What one model needs of a machine on which no other is loaded."""
+    """Says what one model needs of a machine on which no other is loaded."""
 
     footprint: Footprint
     context: int
@@ -113,7 +113,7 @@ class Demand:
         return self.footprint.buffers(self.context, placement)
 
     def claim_in(self, room: Room) -> Room | None:
-        """What it would take of `room`, or None if it would run any worse there than alone.
+        """Returns what it would take of `room`, or None if it would run any worse there than alone.
 
         A model that is too large even alone takes all that there is.
         """

@@ -44,7 +44,7 @@ _CLEAR_GAIN = 0.8  # mapping is timed on one short step, so a smaller gain may b
 
 
 def _typical(pairs: Sequence[tuple[float, float]]) -> float:
-    """Of values and weights: the geometric mean of the middle third, which ignores outliers."""
+    """Returns the weighted geometric mean of the middle third, which ignores outliers."""
     third = sum(weight for _, weight in pairs) / 3
     below = logarithm = 0.0
     for value, weight in sorted(pairs):
@@ -85,7 +85,7 @@ class Calibration:
         reads: Sequence[ReadSample] = (),
         trials: Sequence[Trial] = (),
     ) -> None:
-        """All are oldest first."""
+        """Takes the samples oldest first."""
         self._trials = tuple(trials)
         self._first_uses = [sample for sample in loads if sample.first_use]
         self.loads = loads = tuple(
@@ -112,7 +112,7 @@ class Calibration:
         return _typical([(r.size / r.seconds, r.size) for r in self._reads[drive][-_RECENT:]])
 
     def favours(self, setting: Setting, *, on_gpu: bool) -> bool:
-        """Whether to leave a setting on. It is on until trials show that off is faster."""
+        """Says whether to leave a setting on. It is on until trials show that off is faster."""
         ratios = [
             t.off_seconds / t.on_seconds
             for t in self._trials
@@ -121,7 +121,7 @@ class Calibration:
         return not ratios or median(ratios[-_RECENT:]) > (_CLEAR_GAIN if setting == "mmap" else 1)
 
     def first_use_seconds(self) -> float | None:
-        """What compiling added to the loads in which the driver did so."""
+        """Returns what compiling added to the loads in which the driver did so."""
         extras = [
             max(0.0, sample.times.warmup - self.predict(sample.workload, sample.key).warmup)
             for sample in self._first_uses
@@ -134,7 +134,7 @@ class Calibration:
     def fault_seconds(
         self, workload: Workload, read_bytes: int = 0, read_rate: float = math.inf
     ) -> float:
-        """What fresh memory adds to a load, beyond what the helpers get done beside it.
+        """Returns what fresh memory adds to a load, beyond what the helpers get done beside it.
 
         A read fills fresh memory too, but cannot spend longer on that than it takes.
         """
@@ -144,7 +144,8 @@ class Calibration:
         return max(0.0, (faults - workload.helpers * busy) / (workload.helpers + 1))
 
     def predict(self, workload: Workload, key: str = "") -> LoadTimes:
-        """Everything but the disk. Earlier loads of the same model count for more than prices."""
+        """Predicts every phase but the disk. Earlier loads of the same model count for more than
+        prices."""
         steps = {step: _cost(prices, workload) for step, prices in self._prices.items()}
         slowed = "weights" if workload.buffers > workload.cache_in_ram else "context"
         steps[slowed] += self.fault_seconds(workload)

@@ -22,7 +22,7 @@ _ASSUMED_CUDA_COMPILE_SECONDS = 120.0  # the CUDA builds have no machine code fo
 
 
 class FirstUse(Struct, frozen=True):
-    """What the very first load on a card takes beyond the others, while its driver compiles."""
+    """Holds what the very first load on a card takes longer, while its driver compiles."""
 
     seconds: float
     measured: bool
@@ -75,7 +75,7 @@ def disk_speed(drive: Drive, calibration: Calibration, stated: str | None = None
 
 
 def link_rate(card: Card) -> float:
-    """The nominal one."""
+    """Returns the link's nominal rate."""
     return _ASSUMED_NETWORK_RATE if card.remote else (card.link or ASSUMED_LINK).rate
 
 

@@ -38,7 +38,7 @@ class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def filled(self) -> int:
-        """All the RAM that the load writes to."""
+        """Returns all the RAM that the load writes to."""
         return self.buffers + self.vocabulary_entries * _BYTES_PER_VOCABULARY_ENTRY
 
 
@@ -55,7 +55,7 @@ class LoadSample(Struct, frozen=True):
 
     @property
     def fault_price(self) -> float | None:
-        """Seconds per byte of fresh memory."""
+        """Returns seconds per byte of fresh memory."""
         fetch = self.fetch
         return fetch.seconds / fetch.size if fetch.size >= LEAST_TELLING_BYTES else None
 

@@ -56,7 +56,7 @@ class Reply(NamedTuple):
 
 
 class Learned(Struct, frozen=True):
-    """What past replies reached, in bytes/s and in operations/s."""
+    """Holds what past replies reached, in bytes/s and in operations/s."""
 
     ram: float | None = None
     gpu: float | None = None
@@ -91,7 +91,7 @@ def _operations(traffic: Traffic, constants: Constants = FITTED) -> float:
 
 
 def learn_speeds(replies: Sequence[Reply]) -> Learned:
-    """From those that ran wholly in RAM or wholly on GPUs."""
+    """Learns from the replies that ran wholly in RAM or wholly on GPUs."""
     in_ram = [
         r for r in replies if not r.traffic.gpu and r.traffic.ram > _LEAST_TELLING_BYTES["ram"]
     ]
@@ -143,7 +143,7 @@ class Pace:
         return seconds
 
     def generation(self, depth: int) -> SpeedRange:
-        """Behind `depth` tokens of conversation."""
+        """Returns the speed of a reply behind `depth` tokens of conversation."""
         # The system may keep a steady part in RAM, or cycle through all of it.
         cycles = bool(self.streamed) and not self.reads_ahead
         from_disk = (1.0 if cycles else self.streamed, self.streamed)
@@ -157,7 +157,7 @@ class Pace:
         return SpeedRange(low, high, measured and not self.streamed)
 
     def prompt(self, tokens: int, depth: int = 0) -> SpeedRange:
-        """For so many new tokens, behind `depth` that are cached."""
+        """Returns the speed of reading so many new tokens, behind `depth` that are cached."""
         depths = (depth + round(tokens * (step + 0.5) / _DEPTHS) for step in range(_DEPTHS))
         attention = self.constants.attention * sum(map(self._kv_bytes, depths)) / _DEPTHS
         operations = tokens * (_operations(self.traffic, self.constants) + attention)

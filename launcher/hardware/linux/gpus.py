@@ -22,7 +22,7 @@ def _vendor(device: Path) -> str | None:
 
 
 def nvidia_asleep(root: Path) -> bool:
-    """Whether asking NVML would wake a card that the system has powered down."""
+    """Says whether asking NVML would wake a card that the system has powered down."""
     return any(
         _vendor(device) == "NVIDIA" and sysfs.text(device / "power/runtime_status") == "suspended"
         for device in _cards(root)
@@ -108,7 +108,7 @@ def shares(pid: int, root: Path) -> list[GpuShare]:
 
 
 def holders(root: Path) -> dict[str, list[Holder]]:
-    """By GPU. Only this user's processes can be seen."""
+    """Returns the programs that hold memory, by GPU. Only this user's processes can be seen."""
     found: dict[str, list[Holder]] = {}
     for process in (root / "proc").glob("[0-9]*"):
         for share in shares(int(process.name), root):

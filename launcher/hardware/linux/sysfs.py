@@ -32,7 +32,7 @@ def link(device: Path, which: str) -> Link | None:
 
 
 def narrowest_link(device: Path, which: str) -> Link | None:
-    """The slowest step between a device and the CPU. A card's own files may describe only a
+    """Returns the slowest step between a device and the CPU. A card's own files may describe only a
     bridge inside it."""
     links = [found for step in (device, *device.parents) if (found := link(step, which))]
     if not links:

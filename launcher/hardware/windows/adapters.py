@@ -90,7 +90,7 @@ def adapters() -> list[Adapter]:
 
 
 def budget(pid: int, luid: int) -> int | None:
-    """How much of the card Windows grants a process. DXGI answers only for the caller."""
+    """Returns how much of the card Windows grants a process. DXGI answers only for the caller."""
     with (
         suppress(OSError),
         api.handle("OpenProcess", _PROCESS_QUERY_INFORMATION, False, pid) as process,

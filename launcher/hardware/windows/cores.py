@@ -10,7 +10,8 @@ _MOST_PROCESSORS = 1024
 
 
 def fast_cores() -> list[tuple[int, ...]]:
-    """Of the first processor group. A higher efficiency class is a faster core."""
+    """Returns the fast cores of the first processor group. A higher efficiency class is a faster
+    core."""
     record = SYSTEM_CPU_SET_INFORMATION
     buffer, length = create_string_buffer(_MOST_PROCESSORS * sizeof(record)), c_uint32()
     try:

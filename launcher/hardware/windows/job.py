@@ -14,7 +14,7 @@ _SET_QUOTA_AND_TERMINATE = 0x101
 
 @cache
 def _job() -> c_void_p:
-    """Never closed: the handle's end is what ends the children."""
+    """Makes the job object. It is never closed, because its end is what ends the children."""
     job = c_void_p(api.call("kernel32", "CreateJobObjectW", None, None))
     limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION()
     limits.BasicLimitInformation.LimitFlags = _KILL_ON_CLOSE

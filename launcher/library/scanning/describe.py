@@ -62,7 +62,8 @@ class Describer:
         self.headers_read = 0
 
     def worth_keeping(self) -> dict[str, FileReading]:
-        """All that were used, and the latest of the rest: their drive may only be unplugged."""
+        """Returns all that were used, and the latest of the rest: their drive may only be
+        unplugged."""
         used = dict(self._used)
         spare = [item for item in self._remembered().items() if item[0] not in used]
         return dict(spare[-_SPARE_READINGS:]) | used

@@ -140,7 +140,7 @@ def tag_of(place: tuple[str, ...]) -> str:
 
 
 def model_of(store: Path, path: Path, tag: str) -> Candidate | Notice | None:
-    """None for a model in Ollama's cloud."""
+    """Returns None for a model in Ollama's cloud."""
     try:
         manifest = _resolved(store, path)
         layers = _Layers(store, manifest)

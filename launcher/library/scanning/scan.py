@@ -60,7 +60,7 @@ class _RootScan(threading.Thread):
         self._pair_by_header()
 
     def _pair_by_header(self) -> None:
-        """For projectors whose names do not say what they are."""
+        """Pairs the projectors whose names do not say what they are."""
         unnamed: dict[str, list[str]] = {}
         for one in self.models:
             if one.facts.kind == "projector" and not is_projector(one.path):
@@ -84,15 +84,15 @@ class Scanner:
         self._hung: dict[Root, _RootScan] = {}
 
     def scan(self, roots: Iterable[Root]) -> Listing:
-        """Named as if no name had been given before."""
+        """Lists the models, named as if no name had been given before."""
         listing = self.find(roots, Stamps())
         return replace(listing, models=naming.assign(None, listing.models).models)
 
     def find(
         self, roots: Iterable[Root], stamps: Stamps, cancelled: Callable[[], bool] = lambda: False
     ) -> Listing:
-        """A row for each file, however many links lead to it, and for each of Ollama's tags. Their
-        names are those of the files, and may clash."""
+        """Returns a row for each file, however many links lead to it, and for each of Ollama's
+        tags. Their names are those of the files, and may clash."""
         found: list[Model] = []
         seen: set[tuple[str, str | None]] = set()
         notices: list[str] = []
@@ -130,5 +130,5 @@ class Scanner:
 
     @property
     def has_recovered(self) -> bool:
-        """Whether a drive that the last scan had to leave out has answered since."""
+        """Says whether a drive that the last scan had to leave out has answered since."""
         return not all(scan.is_alive() for scan in tuple(self._hung.values()))

@@ -32,8 +32,8 @@ class Stamps:
                 self._unsure = True
 
     def changes(self) -> Iterator[bool]:
-        """Whether each has changed. Those that are no model's file come first, as a new one shows
-        in its folder."""
+        """Yields whether each file has changed. Those that are no model's file come first, as a new
+        one shows in its folder."""
         states = tuple(self._states.items())
         for files in (False, True):
             for path, state in states:

@@ -42,7 +42,7 @@ def _lm_studio(home: Path) -> Path:
 
 
 def _ollama_app(database: Path) -> list[Path]:
-    """The folder that was chosen in the settings of Ollama's desktop app."""
+    """Returns the folder that was chosen in the settings of Ollama's desktop app."""
     if not os.path.isfile(database):
         return []
     import sqlite3

@@ -31,7 +31,7 @@ def _neighbourhood(folder: str) -> Neighbourhood:
 def with_projectors(
     candidate: Candidate, around: Callable[[str], Neighbourhood] = _neighbourhood
 ) -> Candidate:
-    """Those beside it, or beside its folder if that holds one quantization's shards."""
+    """Adds the projectors beside it, or beside its folder if that holds one set of shards."""
     path = candidate.files[0]
     folder = os.path.dirname(path)
     found = around(folder).candidates(path)
@@ -41,7 +41,7 @@ def with_projectors(
 
 
 def _files(top: str, stamps: Stamps) -> Iterator[str | Notice]:
-    """Every file below `top`. Links are followed, and each folder is entered once."""
+    """Yields every file below `top`. Links are followed, and each folder is entered once."""
     seen = set()
     pending = [top]
     while pending:

@@ -28,7 +28,7 @@ class Ticket(Struct, frozen=True):
 class Sizing(Protocol):
     @property
     def target(self) -> Target:
-        """With the model as its files are now."""
+        """Returns the target with the model as its files are now."""
 
     @property
     def demand(self) -> Demand: ...
@@ -149,7 +149,7 @@ class Sized(Struct, frozen=True):
 
 
 class FromWorker(Struct, frozen=True):
-    """On its own, a sign of life."""
+    """Is news of one worker. On its own, it is a sign of life."""
 
     generation: int
 

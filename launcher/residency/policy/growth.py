@@ -19,11 +19,12 @@ class GrowthSizing(Protocol):
 
     @property
     def context(self) -> int:
-        """As it is now."""
+        """Returns the context as it is now."""
 
     @property
     def places(self) -> Sequence[bool]:
-        """Where the KV cache may be, the best first: True is RAM, False is with the layers."""
+        """Lists where the KV cache may be, the best first: True is RAM, False is with the
+        layers."""
 
     def claim_at(self, context: int, kv_in_ram: bool) -> Room: ...
 
@@ -37,7 +38,7 @@ class Wish:
 
 
 class Grown(NamedTuple):
-    """What a model whose context has grown can go back to."""
+    """Says what a model whose context has grown can go back to."""
 
     context: int  # as it was loaded
     claim: Room  # at that context
@@ -114,7 +115,8 @@ def after_grant(grown: Grown | None, claim: Room, sizing: GrowthSizing, grant: G
 
 
 def is_pressed(grown: Grown, claim: Room, capacity: Room, held: Room) -> bool:
-    """Whether other programs have since made memory scarce on a device that the growth took."""
+    """Says whether other programs have since made memory scarce on a device that the growth
+    took."""
     return any(
         grown.claim.get(device, 0) < claim.get(device, 0)
         and size < grown.capacity.get(device, 0) * (1 - _NOISE)

@@ -212,7 +212,7 @@ def _retire(step: Step) -> None:
 
 
 def _is_abandoned(step: Step, instance: Instance) -> bool:
-    """Whether a load that nobody waits for holds up one that somebody does."""
+    """Says whether a load that nobody waits for holds up one that somebody does."""
     if all(map(step.is_servable, step.state.queue)):
         return False
     return instance.target.path not in step.state.in_force or step.state.limit == 1

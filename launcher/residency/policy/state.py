@@ -87,7 +87,7 @@ class State:
         return {path: entry for path, entry in self.kept.items() if path not in self.pauses}
 
     def outranks(self, path: str, other: str) -> bool:
-        """Whether a kept model may push another out without any request for it."""
+        """Says whether a kept model may push another out without any request for it."""
         order = list(self.in_force)
         return other not in order or order.index(path) > order.index(other)
 

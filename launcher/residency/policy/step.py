@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def without(by_path: dict[str, T], path: str | None) -> dict[str, T]:
-    """As in the events, None stands for every path."""
+    """Leaves out one path's entry, or every entry for None."""
     return {at: value for at, value in by_path.items() if path not in (None, at)}
 
 

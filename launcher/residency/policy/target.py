@@ -12,7 +12,7 @@ from launcher.models.tuning import Tuning
 
 
 class Needs(Struct, frozen=True):
-    """What a client asks for beyond the model's settings. None is no wish."""
+    """Holds what a client asks for beyond the model's settings. None is no wish."""
 
     context: int | None = None
     gpu_layers: int | None = None
@@ -22,7 +22,7 @@ class Needs(Struct, frozen=True):
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Needs":
-        """Ollama's, apart from the context."""
+        """Reads Ollama's options, apart from the context."""
         layers = options.get("num_gpu", -1)
         return cls(
             gpu_layers=layers if layers >= 0 else None,
@@ -59,11 +59,11 @@ class Target:
 
     @property
     def grows(self) -> bool:
-        """Whether its context grows on demand. One that the user set does not."""
+        """Says whether its context grows on demand. One that the user set does not."""
         return (self.exactly or self.settings).context is None
 
     def satisfies(self, wanted: "Target", loaded: EngineOptions | None = None) -> bool:
-        """Whether a worker that was loaded as this can serve a request for `wanted`.
+        """Says whether a worker that was loaded as this can serve a request for `wanted`.
 
         Once a client has set an option, others can only ask for more of it. So any mix of
         clients settles after a few reloads.
@@ -97,7 +97,7 @@ class Target:
         return asdict(loaded) | {"gpu_layers": loaded.placement.gpu_layers}
 
     def joined(self, earlier: "Target | None") -> "Target":
-        """What to load in place of `earlier`, so that its clients are still served."""
+        """Returns what to load in place of `earlier`, so that its clients are still served."""
         if not earlier or self.exactly or earlier.settings != self.settings:
             return self
         needs = self.needs.given

@@ -47,7 +47,7 @@ class Job:
 
     @property
     def is_timed(self) -> bool:
-        """Whether it runs the model, as loading it or counting tokens does not."""
+        """Says whether it runs the model, as loading it or counting tokens does not."""
         return self.work is not None and not (
             isinstance(self.work, Generate) and self.work.counting
         )
@@ -85,7 +85,8 @@ class Job:
         self._done.set()
 
     def _load_split(self, resident: Resident) -> tuple[dict[str, float], dict[str, float]]:
-        """The phases of the load that this request waited for, and those that came before it."""
+        """Returns the phases of the load that this request waited for, and those that came before
+        it."""
         left = max(0.0, resident.ready_at - self.submitted)
         waited, ahead = {}, {}
         for phase in reversed(LOAD_ORDER):

@@ -27,7 +27,7 @@ def _limit(wanted: Target) -> m.Limit | None:
 
 @dataclass
 class Runner:
-    """Only the supervisor's thread may use it."""
+    """Stands for one worker process. Only the supervisor's thread may use it."""
 
     generation: int
     target: Target
@@ -54,7 +54,7 @@ class Runner:
         return e.Planned(self.generation, plan.command.options, claim, plan.is_reduced)
 
     def is_computing(self) -> bool:
-        """Whether it has used the CPU or the disk since this was last asked."""
+        """Says whether it has used the CPU or the disk since this was last asked."""
         before, self._effort = self._effort, self.worker.effort() if self.worker else None
         return before != self._effort
 
@@ -89,7 +89,7 @@ class Runner:
                 self.worker.send(m.Run(id, job.work, _limit(job.target)))
 
     def hear(self, reply: m.Reply | PreheatError, at: float) -> e.FromWorker:
-        """For anything but a request's own replies."""
+        """Turns any reply but a request's own into an event."""
         match reply:
             case PreheatError():
                 self.worker = None

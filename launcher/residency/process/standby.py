@@ -13,7 +13,7 @@ _BACK_TO_BACK_SECONDS = 1.0
 
 
 class Standby:
-    """Only the supervisor's thread may change it.
+    """Keeps a worker started ahead of the next load. Only the supervisor's thread may change it.
 
     It starts at most one worker for each load, so a broken engine cannot start them for ever.
     """
@@ -28,7 +28,7 @@ class Standby:
 
     @property
     def pid(self) -> int | None:
-        """None until it is ready to load."""
+        """Returns None until the worker is ready to load."""
         worker = self._worker
         return worker.pid if worker and worker.engine_imported else None
 

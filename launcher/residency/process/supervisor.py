@@ -105,12 +105,12 @@ class Supervisor:
 
     @property
     def standby_pid(self) -> int | None:
-        """None until it is ready to load."""
+        """Returns None until the standby is ready to load."""
         return self._standby.pid
 
     @property
     def pids(self) -> set[int]:
-        """Of every worker, the standby included."""
+        """Returns the process ids of every worker, the standby included."""
         pids = (self._standby.any_pid, *(holding.pid for holding in self.snapshot.holdings))
         return set(filter(None, pids))
 
@@ -159,7 +159,7 @@ class Supervisor:
         return None if until == math.inf else max(0.0, until - time.monotonic())
 
     def _tend(self) -> None:
-        """After every task, so that a stream of them cannot hold the timers up."""
+        """Runs after every task, so that a stream of them cannot hold the timers up."""
         now = time.monotonic()
         if now >= self._watch_at:
             self._watch_at = now + WATCH_SECONDS

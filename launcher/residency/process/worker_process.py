@@ -132,7 +132,7 @@ class WorkerProcess:
         self._reader.join(timeout)
 
     def effort(self) -> float | None:
-        """A number that grows while the process computes or reads."""
+        """Returns a number that grows while the process computes or reads."""
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
             # Whole seconds: a thread that merely waits also uses a little.

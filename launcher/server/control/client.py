@@ -25,7 +25,7 @@ def _running(profile: Profile) -> list[tuple[Path, Address]]:
 
 
 def _ask(address: Address, order: Order) -> Answer | None:
-    """None if nothing listens there."""
+    """Returns None if nothing listens there."""
     try:
         connection = Client(address.address)
     except (OSError, ValueError):

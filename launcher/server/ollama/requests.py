@@ -23,7 +23,7 @@ _AS_GOOD_AS_FOREVER = 1e9
 
 
 def parse_keep_alive(value: float | str | None) -> float | None:
-    """Seconds from a number or a Go duration. Negative is forever, and 0 is at once."""
+    """Returns seconds from a number or a Go duration. Negative is forever, and 0 is at once."""
     if isinstance(value, str):
         text = value.strip()[:100]
         unsigned = text[1:] if text.startswith(("+", "-")) else text

@@ -173,7 +173,7 @@ async def embed(request: Request) -> Response:
 
 
 async def embeddings(request: Request) -> Response:
-    """The older route: one text, and a vector that is not normalized."""
+    """Serves the older route, which takes one text and does not normalize its vector."""
     body = await wire.read(request, OneEmbedding)
     work = Embed([body.prompt], normalize=False) if body.prompt else None
     submission = await _begin(request, body, _options(body), work)

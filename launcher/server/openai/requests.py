@@ -43,7 +43,8 @@ class Format(Struct):
 
 
 def tool_choice(choice: ToolChoice) -> Json:
-    """As fields of a `Generate`. The Responses API has the same with one level less."""
+    """Returns the choice as fields of a `Generate`. The Responses API has the same with one level
+    less."""
     if isinstance(choice, str):
         return {"tool_choice": choice}
 

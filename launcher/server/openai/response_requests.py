@@ -83,7 +83,7 @@ class Responding(CheckedSampling, frozen=True, kw_only=True):
     user: str = ""
 
     def offered(self) -> Iterator[Json]:
-        """The client's own tools, each with any namespace that it is in."""
+        """Returns the client's own tools, each with any namespace that it is in."""
         for tool in self.tools:
             inner = (
                 fields.parts_of(tool.get("tools")) if tool.get("type") == "namespace" else [tool]

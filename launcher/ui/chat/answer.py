@@ -59,7 +59,8 @@ class Answer:
         )
 
     def end(self, outcome: Outcome | None) -> Turn | None:
-        """None if nothing came. Without an `outcome` the user has not waited for its end."""
+        """Returns the turn, or None if nothing came. Without an `outcome` the user has not waited
+        for its end."""
         if self._splitter is None:
             return None
         finished = outcome.finished if outcome else None

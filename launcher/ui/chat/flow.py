@@ -17,15 +17,16 @@ class Chunk(NamedTuple):
 
 
 def _last_start(tokens: list[Token]) -> int:
-    """The line of the last top-level block, or else of the last list item. 0 if there is none."""
+    """Returns the line of the last top-level block, or else of the last list item. 0 if there is
+    none."""
     blocks = [token.map[0] for token in tokens if token.map and token.level == 0]
     items = [token.map[0] for token in tokens if token.map and token.type == "list_item_open"]
     return max(blocks, default=0) or max(items, default=0)
 
 
 def _seam(lines: list[str]) -> int | None:
-    """Where code can be cut so that a highlighter most likely starts afresh: after a line that
-    is in no long string or comment."""
+    """Returns where code can be cut so that a highlighter most likely starts afresh: after a line
+    that is in no long string or comment."""
     for at in range(len(lines) - 1, len(lines) // 2, -1):
         code = "".join(lines[:at])
         in_string = any(code.count(quote) % 2 for quote in ('"""', "'''", "`"))

@@ -14,7 +14,8 @@ _DRAWN_AT_ONCE = 400  # characters
 
 
 class TextView(QTextBrowser):
-    """As high as its text. It loads nothing, and shows where a link leads before it is clicked."""
+    """Shows rich text, and is as high as that. It loads nothing, and shows where a link leads
+    before it is clicked."""
 
     def __init__(self, name: str, scale: float = 1.05) -> None:
         super().__init__(openLinks=False)

@@ -41,7 +41,7 @@ def _heading(_: Any, tokens: Sequence[Token], at: int, __: Any, env: dict[str, f
 
 
 def _parser() -> MarkdownIt:
-    """Without indented code: models indent for lists, and fence their code."""
+    """Makes a parser without indented code: models indent for lists, and fence their code."""
     made = MarkdownIt("js-default", {"html": False, "breaks": True}).disable("code")
     made.validateLink = is_web_link  # type: ignore[method-assign, assignment]
     made.add_render_rule("image", _image)
@@ -89,7 +89,7 @@ def learn(language: str) -> None:
 
 
 def learn_the_usual() -> None:
-    """Ahead of a reply, which leaves no core for it."""
+    """Compiles the usual languages ahead of a reply, which leaves no core for that."""
     for language in _USUAL_LANGUAGES:
         learn(language)
 

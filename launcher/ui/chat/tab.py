@@ -134,7 +134,8 @@ class ChatTab(QWidget):
             DefaultsDialog(self._app, model, self).open()
 
     def _measure(self, *_: object) -> None:
-        """Against the context that was set, or else the most that it can grow to."""
+        """Measures the chat against the context that was set, or else the most that it can grow
+        to."""
         model = self._model()
         self.gauge.setVisible(model is not None)
         if model is None:
@@ -151,7 +152,8 @@ class ChatTab(QWidget):
         self.gauge.display({"context": min(used, limit)}, limit, hint)
 
     def _preload(self) -> None:
-        """Once for each message, so that a load that fails or is cancelled is not tried again."""
+        """Loads once for each message, so that a load that fails or is cancelled is not tried
+        again."""
         app, model = self._app, self._model()
         if self.input.document().isEmpty():
             self._preloaded = None

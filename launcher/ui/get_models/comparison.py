@@ -154,7 +154,7 @@ class ComparisonPane(QWidget):
         self._place_curves()
 
     def _place_curves(self) -> None:
-        """Only in room that the files do not need."""
+        """Shows the curves only in room that the files do not need."""
         rows = (
             min(len(self.table.rows), _ENOUGH_ROWS)
             * self.table.verticalHeader().defaultSectionSize()

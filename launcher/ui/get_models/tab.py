@@ -20,7 +20,7 @@ _SUGGESTED = "Suggestions. Nothing is fetched until you search or look one up."
 
 
 def _typed_size(text: str) -> int | None:
-    """Only with a unit: a bare “7” or “8B” is more likely part of a name."""
+    """Reads a size only with a unit: a bare “7” or “8B” is more likely part of a name."""
     is_size = re.fullmatch(r"[\d.,_' ]+[mgt]i?b", text, re.IGNORECASE)
     return parse_size(text, memory=False) if is_size else None
 

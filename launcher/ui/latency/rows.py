@@ -88,7 +88,7 @@ def _transition_row(change: Transition) -> Row:
 
 
 def rows_of(shown: Timeline) -> list[Row]:
-    """The latest first. A request's key is its number."""
+    """Returns the rows, the latest first. A request's key is its number."""
     timed = [(record.at, _request_row(number, record)) for number, record in shown.requests]
     timed += [(change.at, _transition_row(change)) for change in shown.transitions]
     return [row for _, row in sorted(timed, key=lambda pair: -pair[0])]

@@ -206,7 +206,7 @@ class LatencyTab(QWidget):
             self._explain()
 
     def _explain(self) -> None:
-        """The request that the user picked, until a later one is slow."""
+        """Explains the request that the user picked, until a later one is slow."""
         number = self._picked
         record = dict(self._shown.requests).get(number or 0) if self._shown else None
         if self.charts:

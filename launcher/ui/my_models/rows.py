@@ -59,7 +59,7 @@ def _row(model: Model, outlook: Outlook | None, longest: float) -> Row:
 
 
 def marked(row: Row, status: Status) -> Row:
-    """The row of a model that is loaded or kept warm."""
+    """Returns the row of a model that is loaded or kept warm."""
     word, tone = _MARKS[status.stage]
     if status.kept and status.stage in ("ready", "cold"):
         word = "Kept warm" if status.resident else "Kept, not loaded"
@@ -85,7 +85,7 @@ class ModelRows:
         return rows
 
     def _forecast(self, model: Model, machine: Machine, ask: bool) -> bool:
-        """Whether the engine has had its say."""
+        """Forecasts one row, and says whether the engine has had its say."""
         give_way()
         tuning = self._app.selection.tuning_of(model)
         inputs = self._app.forecasts.inputs(model, tuning, machine=machine, ask=ask, detailed=False)

@@ -22,7 +22,7 @@ class EngineInstaller(QObject):
         self.changed.emit()
 
     def take(self, name: str | None = None) -> None:
-        """Without a name, the best build that works on this GPU."""
+        """Installs a build, or without a name the best that works on this GPU."""
         show, last = self._background.on_gui(self._show), ""
 
         def report(activity: str, done: int, total: int) -> None:

@@ -32,7 +32,7 @@ def _loading(progress: LoadProgress) -> StateWords:
 
 
 def _holding(app: Preheat, resident: Resident) -> str:
-    """What keeping it warm costs."""
+    """Returns what keeping it warm costs."""
     buffers = resident.buffers
     if not buffers.devices:
         return f"Holds {size_text(buffers.ram.total)} of RAM"

@@ -20,7 +20,7 @@ _NARROWEST_CHIP, _WIDEST_CHIP = 200, 270
 
 
 def _memory(residents: list[Resident]) -> tuple[int, int | None, str]:
-    """What they hold, out of how much, and where: on the cards if any of them uses one."""
+    """Returns what they hold, out of how much, and where: on the cards if any of them uses one."""
     cards = {
         card.name: card.total
         for one in residents

@@ -58,7 +58,7 @@ class Tray(QSystemTrayIcon):
         self._background.run("recent", self._app.telemetry.recent_models, remember)
 
     def _models(self) -> list[Model]:
-        """Those that are loaded or kept, then those used lately, then the chosen one."""
+        """Lists the models that are loaded or kept, then those used lately, then the chosen one."""
         app = self._app
         present = {p: s.target.model for p, s in app.residents.snapshot.present.items() if s.target}
         usable = {model.name: model for model in app.library.listing.models if not model.problem}

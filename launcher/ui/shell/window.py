@@ -248,7 +248,8 @@ class Window(QWidget):
         dialog.open()
 
     def _tab_clicked(self, tabs: QTabWidget, index: int) -> None:
-        """So that one can type at once. Arrow keys on the bar leave the focus there."""
+        """Gives the page the focus, so that one can type at once. Arrow keys on the bar leave the
+        focus there."""
         if isinstance(page := tabs.widget(index), pages.Page):
             QTimer.singleShot(0, page, page.take_focus)
 
@@ -270,7 +271,7 @@ class Window(QWidget):
         self.app.settings.update(list_width=0 if self._left.isHidden() else self._left.width())
 
     def open_model(self, text: str) -> None:
-        """A listed name, or a file or folder to add to the list."""
+        """Opens a listed name, or adds a file or a folder to the list."""
         library = self.app.library
 
         def work() -> Model | None:

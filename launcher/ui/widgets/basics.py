@@ -227,7 +227,7 @@ def scrolling(layout: QLayout, name: str) -> QScrollArea:
 
 
 def side_by_side(layout: QBoxLayout, wide: bool) -> None:
-    """Or one above the other."""
+    """Lays the widgets side by side, or stacks them when there is no room."""
     way = QBoxLayout.Direction
     layout.setDirection(way.LeftToRight if wide else way.TopToBottom)
 

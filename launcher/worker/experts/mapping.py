@@ -13,7 +13,8 @@ from launcher.common.reading import Span
 
 
 class Mapping:
-    """On Linux. Windows trims a process's memory by itself, the least used pages first."""
+    """Drops a mapped file's pages on Linux. Windows trims a process's memory by itself, the least
+    used pages first."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._parts: list[tuple[Span, int]] = []  # with the address of each

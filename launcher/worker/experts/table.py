@@ -15,7 +15,7 @@ _WEIGHTS = re.compile(rf"blk\.(\d+){EXPERT_TENSORS}\.weight")
 
 
 class ExpertTable:
-    """Only of the layers whose experts stay in RAM."""
+    """Says where the experts lie in the files, for the layers whose experts stay in RAM."""
 
     def __init__(self, options: EngineOptions) -> None:
         self._tensors: dict[int, list[Span]] = {}
@@ -39,14 +39,15 @@ class ExpertTable:
         }
 
     def spans(self, layer: int, first: int, count: int) -> list[Span]:
-        """Of neighbouring experts. Each tensor holds all of a layer's, one after another."""
+        """Returns the byte ranges of neighbouring experts. Each tensor holds all of a layer's, one
+        after another."""
         return [
             Span(path, start + size // self.count * first, size // self.count * count)
             for path, start, size in self._tensors[layer]
         ]
 
     def around(self, file: Span) -> Iterator[Span]:
-        """The rest of a file."""
+        """Returns the rest of a file."""
         at = 0
         own = (span for spans in self._tensors.values() for span in spans if span.path == file.path)
         for _, start, size in (*sorted(own), Span(file.path, file.size, 0)):

@@ -27,7 +27,8 @@ class Usage:
                 self.scores = msgspec.msgpack.decode(self._path.read_bytes(), type=dict[Key, float])
 
     def add(self, chosen: Mapping[int, Counter[int]], used: int) -> None:
-        """Of one batch: by layer, how many tokens took each expert. A token takes `used`."""
+        """Adds one batch's counts: by layer, how many tokens took each expert. A token takes
+        `used`."""
         weight, scores = 0, self.scores
         for layer, counts in chosen.items():
             tokens = max(1, counts.total() // used)

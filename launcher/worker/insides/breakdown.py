@@ -28,7 +28,7 @@ _MICROSOFT_NAME = (
 
 
 class Map(ctypes.Structure):
-    """With room for the few fields that may follow it in a result."""
+    """Is a `std::map`, with room for the few fields that may follow it in a result."""
 
     _fields_ = (("words", c_size_t * 8),)
 
@@ -49,7 +49,7 @@ def _walk(node: int, leaf: int, children: tuple[int, int], size: int) -> Iterato
 
 
 def entries(found: Map, size: int, *, microsoft: bool) -> Iterator[list[int]]:
-    """Each key, followed by the `size` words of its value."""
+    """Returns each key, followed by the `size` words of its value."""
     if not microsoft:
         if 0 < found.words[2] < _LOWEST_ADDRESS:  # libc++ has the same name, and its size here
             raise unreadable()

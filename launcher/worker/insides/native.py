@@ -51,7 +51,7 @@ def cpu_backend() -> int:
 
 
 def cpu_function(name: str, result: Any, *arguments: Any) -> Any:
-    """One of the CPU backend's, which may be a library that the engine loaded by itself."""
+    """Returns one of the CPU backend's, which may be a library that the engine loaded by itself."""
     find = function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
     if not (address := find(cpu_backend(), name.encode())):
         raise AttributeError(name)
@@ -123,7 +123,7 @@ def local_gpus() -> dict[str, int]:
 
 
 def remote_gpus(hosts: Sequence[str], number: int) -> dict[str, int]:
-    """The devices on the host of device `number`, where `hosts` gives each device's host.
+    """Returns the devices on the host of device `number`, where `hosts` gives each device's host.
 
     No other host is called: a server takes one client at a time, and may have another worker.
     """

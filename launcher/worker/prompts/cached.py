@@ -20,8 +20,8 @@ def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def image_tokens(name: str, cells: int, positions: int) -> list[int]:
-    """Stand for an encoded image among a prompt's tokens, so that it is matched as they are.
-    They are negative, and odd where they take a cell but no position of their own."""
+    """Returns tokens that stand for an encoded image in a prompt, so that it is matched as they
+    are. They are negative, and odd where they take a cell but no position of their own."""
     token = -2 - 2 * int(digest(name)[:14], 16)
     return [token] * positions + [token - 1] * (cells - positions)
 
@@ -47,7 +47,7 @@ class Cached:
     used: float = field(default_factory=time.time)
 
     def is_continued_by(self, tokens: list[int]) -> bool:
-        """Whether they are a later turn of the same conversation, or the same turn again."""
+        """Says whether they are a later turn of the same conversation, or the same turn again."""
         return tokens[: self.settled] == self.tokens[: self.settled]
 
     def checkpoint_before(self, length: int) -> int:
@@ -56,7 +56,7 @@ class Cached:
 
 @dataclass
 class Costs:
-    """Whether moving a state about is quicker than reading its tokens again."""
+    """Says whether moving a state about is quicker than reading its tokens again."""
 
     disk_rate: float
     seconds_per_token: float | None = None  # of a prompt, as measured
@@ -73,6 +73,6 @@ class Costs:
         return self._OVERHEAD_SECONDS + size / rate
 
     def gain(self, tokens: int, size: int, *, on_disk: bool) -> float:
-        """The seconds that restoring saves, which may be fewer than none."""
+        """Returns the seconds that restoring saves, which may be fewer than none."""
         reading = tokens * (self.seconds_per_token or 0.0)
         return reading - self.seconds_to_move(size, on_disk=on_disk)

@@ -28,7 +28,7 @@ class Slot(Cached):
 
 
 class Match(NamedTuple):
-    """How a prompt compares with the cached one that is most like it, in tokens."""
+    """Says how a prompt compares with the cached one that is most like it, in tokens."""
 
     shared: int = 0
     length: int = 0
@@ -50,7 +50,7 @@ class Slots:
         return any(not slot.busy for slot in self.all)
 
     def _idle(self) -> list[Slot]:
-        """The least recently used first."""
+        """Returns the idle slots, the least recently used first."""
         return sorted((s for s in self.all if s.tokens and not s.busy), key=lambda s: s.used)
 
     # Finding a prompt.
@@ -82,7 +82,7 @@ class Slots:
         return best, merit(best)[0]
 
     def _best_entry(self, tokens: list[int], beyond: int, room: int) -> Entry | None:
-        """One that is quicker to restore than what it adds is to read."""
+        """Finds an entry that is quicker to restore than what it adds is to read."""
 
         def gain(entry: Entry) -> float:
             added = self._reusable(entry, tokens) - beyond
@@ -94,8 +94,8 @@ class Slots:
         return best if best and gain(best) > 0 else None
 
     def claim(self, tokens: list[int], *, reuse: bool) -> tuple[Slot, bool]:
-        """A slot that holds as much of `tokens` as is worth fetching, and whether any came from
-        the store. There must be a free slot."""
+        """Returns a slot that holds as much of `tokens` as is worth fetching, and whether any came
+        from the store. There must be a free slot."""
         room = self._context.size - sum(len(slot.tokens) for slot in self.all if slot.busy)
         source, length = self._best_slot(tokens) if reuse else (self.all[0], 0)
         entry = self._best_entry(tokens, length, room) if reuse else None
@@ -362,7 +362,7 @@ class Slots:
         return False
 
     def save_all(self, seconds: float) -> None:
-        """To disk, the latest first, as far as that is expected to fit into `seconds`."""
+        """Saves to disk, the latest first, as far as that is expected to fit into `seconds`."""
         self.forget_if_cleared()
         store, deadline = self._store, time.perf_counter() + seconds
         known: list[Slot | Entry] = [*self._idle(), *store.entries]

@@ -42,7 +42,8 @@ def _finished(path: Path) -> "Future[Path | None]":
 
 
 class Store:
-    """Only the batch loop's thread may use it. States in RAM are written on another."""
+    """Keeps prompts in RAM and on disk. Only the batch loop's thread may use it. States in RAM are
+    written on another."""
 
     def __init__(self, saving: Saving) -> None:
         self.costs = Costs(saving.disk_rate)
@@ -98,7 +99,7 @@ class Store:
         return next((entry for entry in self.entries if entry.tokens == cached.tokens), None)
 
     def is_due(self, cached: Cached) -> bool:
-        """Whether it has grown enough since it was last kept here."""
+        """Says whether it has grown enough since it was last kept here."""
         kept = (len(e.tokens) for e in self.entries if e.is_continued_by(cached.tokens))
         return len(cached.tokens) > _REWRITE_GROWTH * max(kept, default=0)
 

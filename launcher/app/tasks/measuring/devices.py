@@ -46,7 +46,7 @@ _LEAST_TIMED_BYTES = 32 * MIB
 
 
 def _weights(shape: Shape) -> int:
-    """At 4.5 bits each."""
+    """Returns the bytes of its weights, at 4.5 bits each."""
     return sum(size[0] * size[-1] for size in shape.tensor_shapes().values() if size[1:]) * 9 // 16
 
 
@@ -119,7 +119,7 @@ class DeviceChecker:
         return next((g for g in self._hardware.gpus(0) if g.id == behind), None) if behind else None
 
     def _taken(self, card: Card | None, before: Gpu | None, pid: int | None) -> int | None:
-        """By the worker, of the card."""
+        """Returns the bytes that the worker has taken of the card."""
         if not (pid and before and (now := self._gpu(card))):
             return None
         if (own := self._hardware.held_by(pid, now)) is not None:
