@@ -46,23 +46,15 @@ def _private_ram(pid: int | None) -> int:
     return 0
 
 
+@dataclasses.dataclass
 class Forecaster:
-    def __init__(
-        self,
-        settings: SettingsFile,
-        hardware: Hardware,
-        dry_runs: DryRunner,
-        learning: Learning,
-        holdings: Callable[[], Sequence[Holding]],
-        is_aside: Callable[[], bool],
-    ) -> None:
-        self._settings = settings
-        self._hardware = hardware
-        self._dry_runs = dry_runs
-        self._learning = learning
-        self._holdings = holdings
-        self.is_aside = is_aside
-        self.standby = False  # whether a load can count on a standby worker
+    _settings: SettingsFile
+    _hardware: Hardware
+    _dry_runs: DryRunner
+    _learning: Learning
+    _holdings: Callable[[], Sequence[Holding]]
+    is_aside: Callable[[], bool]
+    standby: bool = False  # whether a load can count on a standby worker
 
     def drive_of(self, path: str) -> Drive:
         drive = self._hardware.drive_of(path)

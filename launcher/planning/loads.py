@@ -68,26 +68,17 @@ class Sizing:
     aside: bool  # another program has been given the card
 
 
+@dataclasses.dataclass
 class LoadPlanner:
     """Answers the supervisor before a load and after an unload. Any method may block."""
 
-    def __init__(
-        self,
-        cache: Path,
-        conversations: SavedConversations,
-        settings: SettingsFile,
-        hardware: Hardware,
-        library: Library,
-        dry_runs: DryRunner,
-        forecaster: Forecaster,
-    ) -> None:
-        self._cache = cache
-        self._conversations = conversations
-        self._settings = settings
-        self._hardware = hardware
-        self._library = library
-        self._dry_runs = dry_runs
-        self._forecaster = forecaster
+    _cache: Path
+    _conversations: SavedConversations
+    _settings: SettingsFile
+    _hardware: Hardware
+    _library: Library
+    _dry_runs: DryRunner
+    _forecaster: Forecaster
 
     def size(self, target: Target, holdings: Sequence[Holding]) -> Sizing:
         model, tuning = self._library.followed(target.model), target.tuning

@@ -1,5 +1,6 @@
-"""Colours and the style sheet, light and dark. A phase has one colour everywhere."""
+"""The colours, light and dark, for `resources/style.qss`. A phase has one colour everywhere."""
 
+from string import Template
 from typing import Literal, NamedTuple
 
 from PySide6.QtCore import Qt
@@ -80,79 +81,6 @@ DARK = Colours(
     focus="#6b7380",
 )
 
-_SHEET = """
-QFrame#card {{ background: {card}; border: 1px solid {border}; border-radius: 10px; }}
-QFrame#top {{ background: {card}; border-bottom: 1px solid {border}; }}
-QFrame#bottom {{ background: {card}; border-top: 1px solid {border}; }}
-QLabel#muted {{ color: {muted}; }}
-QPushButton {{ background: {card}; border: 1px solid {border}; border-radius: 7px;
-    padding: 5px 13px; }}
-QPushButton:hover, QPushButton:checked {{ background: {raised}; }}
-QPushButton:focus {{ border-color: {accent}; outline: none; }}
-QPushButton#primary {{ background: {accent}; border-color: {accent}; color: {card};
-    font-weight: 600; }}
-QPushButton#primary:focus, QPushButton#primary:hover {{ border-color: {text}; }}
-QPushButton:disabled, QPushButton#primary:disabled {{
-    color: {muted}; background: {raised}; border-color: {raised}; }}
-QLineEdit, QComboBox, QPlainTextEdit, QTextEdit, QListWidget, QTableView {{
-    background: {card}; border: 1px solid {border}; border-radius: 7px; outline: none; }}
-QLineEdit, QComboBox {{ padding: 5px 8px; }}
-QTableView {{ padding-bottom: 5px; }}
-QLineEdit:focus, QComboBox:focus, QPlainTextEdit:focus {{ border-color: {accent}; }}
-QTextEdit:focus, QListWidget:focus, QTableView:focus {{ border-color: {focus}; }}
-QLineEdit:disabled, QComboBox:disabled {{ color: {muted}; background: {raised}; }}
-QComboBox {{ combobox-popup: 0; }}
-QComboBox QAbstractItemView {{ border: 1px solid {border}; background: {card}; outline: none;
-    selection-background-color: {selected}; selection-color: {text}; }}
-QComboBox QAbstractItemView::item {{ padding: 4px 6px; color: {text}; }}
-QComboBox QAbstractItemView::item:selected {{ background: {selected}; }}
-QMenu {{ background: {card}; border: 1px solid {border}; padding: 4px; }}
-QMenu::item {{ padding: 5px 18px 5px 10px; border-radius: 4px; color: {text}; }}
-QMenu::item:selected {{ background: {selected}; }}
-QMenu::item:disabled {{ color: {muted}; }}
-QMenu::indicator {{ width: 11px; height: 11px; left: 6px; border: 1px solid {muted};
-    border-radius: 3px; }}
-QMenu::indicator:checked {{ background: {accent}; border-color: {accent}; }}
-QMenu::separator {{ height: 1px; background: {border}; margin: 4px 6px; }}
-QListWidget::item {{ padding: 5px 6px; color: {text}; }}
-QListWidget::item:selected {{ background: {selected}; }}
-QPushButton#quiet {{ background: transparent; border-color: transparent; color: {muted};
-    padding: 2px 6px; text-align: left; }}
-QPushButton#quiet:hover {{ background: {raised}; color: {text}; }}
-QPushButton#quiet:disabled {{ color: {border}; }}
-QPushButton#quiet:focus {{ border-color: {accent}; }}
-QTextEdit#flat {{ background: transparent; border: none; }}
-QFrame#bubble {{ background: {raised}; border-radius: 10px; }}
-QFrame#code {{ background: {window}; border: 1px solid {border}; border-radius: 8px; }}
-QComboBox::drop-down {{ border: none; width: 22px; }}
-QComboBox::down-arrow {{ image: url("{chevron}"); width: 12px; height: 12px; }}
-QHeaderView {{ background: transparent; }}
-QHeaderView::section {{ background: transparent; color: {muted}; border: none;
-    border-bottom: 1px solid {border}; padding: 6px 8px; }}
-QTabWidget::pane, QScrollArea {{ border: none; }}
-QTabBar {{ outline: none; qproperty-drawBase: 0; }}
-QTabBar::tab {{ background: transparent; color: {muted}; padding: 7px 12px; margin-bottom: 8px;
-    border-bottom: 2px solid transparent; font-weight: 600; }}
-QTabBar::tab:hover {{ color: {text}; }}
-QTabBar::tab:selected {{ color: {text}; border-color: {accent}; }}
-QTabBar::tab:selected:focus {{ background: {selected}; }}
-QProgressBar {{ background: {raised}; border: none; border-radius: 2px; max-height: 4px; }}
-QProgressBar::chunk {{ background: {accent}; border-radius: 2px; }}
-QSlider {{ min-height: 24px; }}
-QSlider::groove:horizontal {{ height: 4px; background: {border}; border-radius: 2px; }}
-QSlider::sub-page:horizontal {{ background: {accent}; border-radius: 2px; }}
-QSlider::handle:horizontal {{ background: {card}; border: 2px solid {accent}; width: 12px;
-    margin: -6px 0; border-radius: 8px; }}
-QSlider::handle:horizontal:focus {{ background: {accent}; }}
-QScrollBar {{ background: transparent; width: 10px; height: 10px; }}
-QScrollBar::handle {{ background: {border}; border-radius: 3px; margin: 2px; min-height: 28px; }}
-QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
-QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
-QSplitter::handle {{ background: transparent; }}
-QBalloonTip QLabel {{ color: black; }} /* Qt's own tray notice is pale in every theme */
-QToolTip {{ background: {card}; color: {text}; border: 1px solid {border}; padding: 5px; }}
-"""
-
 _Role = QPalette.ColorRole
 _ROLES = {
     "window": (_Role.Window,),
@@ -194,9 +122,9 @@ def apply(choice: str) -> None:
     for role in _ROLES["text"]:
         palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(chosen.muted))
     application.setPalette(palette)
-    application.setStyleSheet(
-        _SHEET.format(chevron=resource("chevron.svg").as_posix(), **chosen._asdict())
-    )
+    sheet = Template(resource("style.qss").read_text("utf-8"))
+    chevron = resource("chevron.svg").as_posix()
+    application.setStyleSheet(sheet.substitute(chosen._asdict(), chevron=chevron))
 
 
 def icon() -> QIcon:

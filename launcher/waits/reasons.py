@@ -1,6 +1,6 @@
 """Why a model was loaded or unloaded. The history stores the code, and `str` words it."""
 
-from enum import StrEnum, auto
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -8,80 +8,50 @@ from launcher.common.units import duration_text
 
 
 class Why(StrEnum):
-    """The values are part of the history's format."""
+    """Each has a code, which is part of the history's format, and its words."""
+
+    words: str
+
+    def __new__(cls, code: str, words: str = "") -> "Why":
+        member = str.__new__(cls, code)
+        member._value_, member.words = code, words
+        return member
 
     # These lead to a load.
-    REQUEST = auto()
-    ASKED = auto()
-    KEEP_WARM = auto()
-    CARD_FREE = auto()
+    REQUEST = "request", "a request came from {subject}"
+    ASKED = "asked", "{subject} asked for it"
+    KEEP_WARM = "keep_warm", "Keep warm is on"
+    CARD_FREE = "card_free", "the card is free again"
     # These lead to an unload.
-    IDLE = auto()
-    KEEP_ALIVE = auto()
-    CLIENT_UNLOADED = auto()
-    USER_UNLOADED = auto()
-    USER_CANCELLED = auto()
-    TERMINAL_UNLOADED = auto()
-    REPLACED = auto()
-    KEPT_RETURNED = auto()
-    ABANDONED = auto()
-    NEIGHBOUR_GREW = auto()
-    LOWER_LIMIT = auto()
-    SETTINGS_CHANGED = auto()
-    ENGINE_CHANGED = auto()
-    LONGER_CONTEXT = auto()
-    OTHER_SETTINGS = auto()
-    FILE_CHANGED = auto()
-    FILE_MOVED = auto()
-    DELETED = auto()
-    BENCHMARK = auto()
-    BATTERY = auto()
-    PROGRAM_STARTED = auto()
-    CARD_NEEDED = auto()
-    QUIT = auto()
-    CRASHED = auto()
-    LOAD_FAILED = auto()
-    CHECK_FAILED = auto()
-    STALLED = auto()
-    CANCEL_FAILED = auto()
-    OTHER = auto()  # the subject says it all
-
-
-_WORDS = {
-    Why.REQUEST: "a request came from {subject}",
-    Why.ASKED: "{subject} asked for it",
-    Why.KEEP_WARM: "Keep warm is on",
-    Why.CARD_FREE: "the card is free again",
-    Why.IDLE: "it was idle for {duration}",
-    Why.KEEP_ALIVE: "a client's keep_alive of {duration} ran out",
-    Why.CLIENT_UNLOADED: "a client unloaded it",
-    Why.USER_UNLOADED: "you unloaded it",
-    Why.USER_CANCELLED: "you cancelled the load",
-    Why.TERMINAL_UNLOADED: "you unloaded it from the command line",
-    Why.REPLACED: "{subject} took its place",
-    Why.KEPT_RETURNED: "{subject}, which is kept warm, took its place",
-    Why.ABANDONED: "another model was asked for",
-    Why.NEIGHBOUR_GREW: "{subject} needed its room for a longer context",
-    Why.LOWER_LIMIT: "fewer models are now allowed at once",
-    Why.SETTINGS_CHANGED: "its settings changed",
-    Why.ENGINE_CHANGED: "the engine's settings changed",
-    Why.LONGER_CONTEXT: "a client needed a context of {tokens:,}",
-    Why.OTHER_SETTINGS: "a client needed other settings",
-    Why.FILE_CHANGED: "its file changed",
-    Why.FILE_MOVED: "its file was moved",
-    Why.DELETED: "you deleted it",
-    Why.BENCHMARK: "a benchmark needed a fresh load",
-    Why.BATTERY: "the computer went on battery",
-    Why.PROGRAM_STARTED: "{subject} started",
-    Why.CARD_NEEDED: "{subject} needed the card",
-    Why.QUIT: "Preheat quit",
-    Why.CRASHED: "its process ended unexpectedly",
-    Why.LOAD_FAILED: "it failed to load",
-    Why.CHECK_FAILED: "it failed a check",
-    Why.STALLED: "it stopped responding",
-    Why.CANCEL_FAILED: "a cancelled request did not end",
-    Why.OTHER: "{subject}",
-}
+    IDLE = "idle", "it was idle for {duration}"
+    KEEP_ALIVE = "keep_alive", "a client's keep_alive of {duration} ran out"
+    CLIENT_UNLOADED = "client_unloaded", "a client unloaded it"
+    USER_UNLOADED = "user_unloaded", "you unloaded it"
+    USER_CANCELLED = "user_cancelled", "you cancelled the load"
+    TERMINAL_UNLOADED = "terminal_unloaded", "you unloaded it from the command line"
+    REPLACED = "replaced", "{subject} took its place"
+    KEPT_RETURNED = "kept_returned", "{subject}, which is kept warm, took its place"
+    ABANDONED = "abandoned", "another model was asked for"
+    NEIGHBOUR_GREW = "neighbour_grew", "{subject} needed its room for a longer context"
+    LOWER_LIMIT = "lower_limit", "fewer models are now allowed at once"
+    SETTINGS_CHANGED = "settings_changed", "its settings changed"
+    ENGINE_CHANGED = "engine_changed", "the engine's settings changed"
+    LONGER_CONTEXT = "longer_context", "a client needed a context of {tokens:,}"
+    OTHER_SETTINGS = "other_settings", "a client needed other settings"
+    FILE_CHANGED = "file_changed", "its file changed"
+    FILE_MOVED = "file_moved", "its file was moved"
+    DELETED = "deleted", "you deleted it"
+    BENCHMARK = "benchmark", "a benchmark needed a fresh load"
+    BATTERY = "battery", "the computer went on battery"
+    PROGRAM_STARTED = "program_started", "{subject} started"
+    CARD_NEEDED = "card_needed", "{subject} needed the card"
+    QUIT = "quit", "Preheat quit"
+    CRASHED = "crashed", "its process ended unexpectedly"
+    LOAD_FAILED = "load_failed", "it failed to load"
+    CHECK_FAILED = "check_failed", "it failed a check"
+    STALLED = "stalled", "it stopped responding"
+    CANCEL_FAILED = "cancel_failed", "a cancelled request did not end"
+    OTHER = "other", "{subject}"
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
@@ -93,9 +63,7 @@ class Reason(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         duration = None if self.seconds is None else duration_text(self.seconds)
-        words = _WORDS[self.code].format(
-            subject=self.subject, duration=duration, tokens=self.tokens
-        )
+        words = self.code.words.format(subject=self.subject, duration=duration, tokens=self.tokens)
         if self.unloaded_for:
             return f"{words}; it was unloaded because {self.unloaded_for}"
         return words

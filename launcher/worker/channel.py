@@ -1,11 +1,15 @@
 """Messages on a pipe: a four-byte length, then MessagePack."""
 
 from collections.abc import Iterator
-from typing import IO, Any
+from functools import reduce
+from operator import or_
+from typing import IO, TypeVar
 
 import msgspec
 
-from launcher.worker.messages import Command, Message, Reply
+from launcher.worker.messages import Message
+
+M = TypeVar("M", bound=Message)
 
 
 def encode(message: Message) -> bytes:
@@ -13,19 +17,12 @@ def encode(message: Message) -> bytes:
     return len(body).to_bytes(4, "little") + body
 
 
-def _receive(stream: IO[bytes], kind: Any) -> Iterator[Any]:
-    decoder = msgspec.msgpack.Decoder(kind)
+def receive(stream: IO[bytes], base: type[M]) -> Iterator[M]:
+    """Yields the commands or the replies that come, until the pipe closes."""
+    decoder = msgspec.msgpack.Decoder(reduce(or_, base.__subclasses__()))  # their union
     while len(prefix := stream.read(4)) == 4:
         length = int.from_bytes(prefix, "little")
         body = stream.read(length)
         if len(body) < length:
             return
         yield decoder.decode(body)
-
-
-def commands(stream: IO[bytes]) -> Iterator[Command]:
-    return _receive(stream, Command)
-
-
-def replies(stream: IO[bytes]) -> Iterator[Reply]:
-    return _receive(stream, Reply)

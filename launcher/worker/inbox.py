@@ -81,7 +81,7 @@ class Inbox:
     def _listen(self) -> None:
         requests: WeakValueDictionary[int, Delivery] = WeakValueDictionary()
         try:
-            for command in channel.commands(self._input):
+            for command in channel.receive(self._input, Command):
                 if isinstance(command, Abort) and (request := requests.get(command.id)):
                     request.aborted.set()  # at once, for a batch that is running
                 delivery = Delivery(command)

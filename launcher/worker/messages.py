@@ -1,7 +1,4 @@
-"""What a worker is told and what it answers. Importing this does not load the engine.
-
-The types of a request can be imported from here too, as callers of `Preheat.submit` do.
-"""
+"""What a worker is told and what it answers. Importing this does not load the engine."""
 
 from msgspec import Struct
 
@@ -18,6 +15,14 @@ class Message(Struct, frozen=True, tag=True):
     pass
 
 
+class Command(Message, frozen=True):
+    """Goes to the worker."""
+
+
+class Reply(Message, frozen=True):
+    """Comes from the worker."""
+
+
 class Saving(Struct, frozen=True):
     """Says where this model's conversations are kept between loads."""
 
@@ -26,7 +31,7 @@ class Saving(Struct, frozen=True):
     disk_rate: float  # bytes/s
 
 
-class Load(Message, frozen=True):
+class Load(Command, frozen=True):
     options: EngineOptions
     saving: Saving
     warm_up: bool = True
@@ -53,7 +58,7 @@ class Limit(Struct, frozen=True):
     bound: str
 
 
-class Run(Message, frozen=True):
+class Run(Command, frozen=True):
     """Every reply to it carries its `id`: any number of `Token`, then `Done` or `Failed`."""
 
     id: int
@@ -61,23 +66,23 @@ class Run(Message, frozen=True):
     limit: Limit | None = None  # the user's or the client's, whatever context is loaded
 
 
-class Abort(Message, frozen=True):
+class Abort(Command, frozen=True):
     """Ends a request, if it still runs."""
 
     id: int
 
 
-class Ping(Message, frozen=True):
+class Ping(Command, frozen=True):
     touch: bool = False  # also run one token, leaving the cached conversation as it is
 
 
-class Quit(Message, frozen=True):
+class Quit(Command, frozen=True):
     """Saves the conversations first. In a `hurry`, only those that take little time."""
 
     hurry: bool = False
 
 
-class Grow(Message, frozen=True):
+class Grow(Command, frozen=True):
     """Answers `NeedRoom`. A context that is no larger than the present one refuses it."""
 
     context: int
@@ -86,48 +91,48 @@ class Grow(Message, frozen=True):
     bound: str = "ram"
 
 
-class Shrink(Message, frozen=True):
+class Shrink(Command, frozen=True):
     """Has an idle worker give a grown context's memory back."""
 
     context: int
 
 
-class Allow(Message, frozen=True):
+class Allow(Command, frozen=True):
     """Sets the RAM for the prompt store, and has it look whether it has been cleared."""
 
     budget: int
 
 
-class DryRun(Message, frozen=True):
+class DryRun(Command, frozen=True):
     options: EngineOptions
     contexts: tuple[int, ...]
 
 
-class DryRunProjector(Message, frozen=True):
+class DryRunProjector(Command, frozen=True):
     path: str
     devices: tuple[str, ...]
 
 
-class Inspect(Message, frozen=True):
+class Inspect(Command, frozen=True):
     path: str
     go_template: str | None = None  # as in `Generate`
 
 
-class ListDevices(Message, frozen=True):
+class ListDevices(Command, frozen=True):
     rpc_hosts: tuple[str, ...] = ()
 
 
-class Hello(Message, frozen=True):
+class Hello(Reply, frozen=True):
     pid: int  # a Windows virtual environment starts Python through a launcher with another
     engine_imported: bool = False
 
 
-class Progress(Message, frozen=True):
+class Progress(Reply, frozen=True):
     phase: str
     fraction: float | None = None
 
 
-class Loaded(Message, frozen=True):
+class Loaded(Reply, frozen=True):
     times: LoadTimes  # `runtime` counts from the `Load` message, not from the process's start
     buffers: Buffers
     read_seconds: float | None = None  # of the whole read-ahead, overlapped or not
@@ -135,19 +140,19 @@ class Loaded(Message, frozen=True):
     runtime_bytes: int = 0  # the RAM that the process takes beside the engine's buffers
 
 
-class Token(Message, frozen=True):
+class Token(Reply, frozen=True):
     """The first comes with the first token, even if its text is still held back."""
 
     id: int
     piece: Piece
 
 
-class Done(Message, frozen=True):
+class Done(Reply, frozen=True):
     id: int
     finished: Finished
 
 
-class Failed(Message, frozen=True):
+class Failed(Reply, frozen=True):
     code: str
     message: str
     id: int | None = None
@@ -165,73 +170,41 @@ class Failed(Message, frozen=True):
         return PreheatError(self.message, self.code, lasting=self.lasting)
 
 
-class NeedRoom(Message, frozen=True):
+class NeedRoom(Reply, frozen=True):
     required: int  # tokens of context
     wanted: int
 
 
-class Resized(Message, frozen=True):
+class Resized(Reply, frozen=True):
     """Answers `Grow` and `Shrink`, whether the context changed or not."""
 
     buffers: Buffers
     kv_in_ram: bool
 
 
-class Stored(Message, frozen=True):
+class Stored(Reply, frozen=True):
     size: int  # of the prompt store in RAM
 
 
-class Pong(Message, frozen=True):
+class Pong(Reply, frozen=True):
     pass
 
 
-class Planned(Message, frozen=True):
+class Planned(Reply, frozen=True):
     buffers: tuple[Buffers, ...]
 
 
-class Projected(Message, frozen=True):
+class Projected(Reply, frozen=True):
     usage: Usage
 
 
-class Inspected(Message, frozen=True):
+class Inspected(Reply, frozen=True):
     tools: bool
     thinking: bool
     fills_in: bool
 
 
-class Devices(Message, frozen=True):
+class Devices(Reply, frozen=True):
     version: str
     features: str
     devices: tuple[EngineDevice, ...]
-
-
-Command = (
-    Load
-    | Run
-    | Abort
-    | Ping
-    | Quit
-    | Grow
-    | Shrink
-    | Allow
-    | DryRun
-    | DryRunProjector
-    | Inspect
-    | ListDevices
-)
-Reply = (
-    Hello
-    | Progress
-    | Loaded
-    | Token
-    | Done
-    | Failed
-    | NeedRoom
-    | Resized
-    | Stored
-    | Pong
-    | Planned
-    | Projected
-    | Inspected
-    | Devices
-)

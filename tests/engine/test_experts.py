@@ -36,12 +36,12 @@ def test_it_answers_the_same_and_says_what_it_waited_for(app, add_model, monkeyp
     model = app.library.resolve(add_model("m", SHAPE, tensors_per_shard=50))
     app.settings.update(resume_conversations=False)
     tuning = Tuning(context=2048, repack=False)
-    usual = ask(app, model, PROMPT, tuning=tuning)
+    usual = ask(app, model, PROMPT, exactly=tuning)
     app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     short_of_ram(app, monkeypatch)
     app.hardware.evict(model.files)
-    streamed = ask(app, model, PROMPT, tuning=tuning)
+    streamed = ask(app, model, PROMPT, exactly=tuning)
     options = streamed.resident.plan.command.options
     assert (options.streams_experts, options.batch_tokens > len(PROMPT)) == (True, True)
     assert streamed.finished.tokens == usual.finished.tokens

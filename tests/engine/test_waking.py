@@ -45,7 +45,7 @@ def test_a_wrong_guess_at_the_memory_to_fetch_changes_and_keeps_nothing(
         made = usual_plan(*arguments)
         return replace(made, command=structs.replace(made.command, filled_bytes=guess))
 
-    usual = ask(app, model, tuning=tuning)
+    usual = ask(app, model, exactly=tuning)
     usual_plan = app._planner.plan
     monkeypatch.setattr(app._planner, "plan", plan)
     with closing(Supervisor(app._planner)) as supervisor:

@@ -1,16 +1,17 @@
 """A running Preheat follows what another process does to its profile and its files."""
 
+import importlib.util
 import shutil
 import threading
 from dataclasses import replace
 from pathlib import Path
 
 import httpx
-import llama_cpp
 import psutil
 import pytest
 
 from launcher.models.synthetic import write_model
+from launcher.storage.profile import ENGINE_LIBRARIES
 from tests.support import shapes
 from tests.support.commands import preheat, serving
 from tests.support.waiting import wait_for
@@ -45,8 +46,8 @@ def test_a_model_that_the_terminal_has_moved_still_answers(add_model, home, befo
 
 def test_an_engine_that_the_terminal_has_chosen_answers_the_next_request(app, add_model):
     add_model("a")
-    copy = app.profile.engines / "cpu"
-    shutil.copytree(Path(llama_cpp.__file__).with_name("lib"), copy)
+    copy = app.profile.engines / "cpu" / ENGINE_LIBRARIES
+    shutil.copytree(Path(importlib.util.find_spec("llama_cpp").origin).with_name("lib"), copy)
     with serving() as (_, url):
         expected = reply(url, "a")
         preheat("engine", "use", "cpu")

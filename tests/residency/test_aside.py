@@ -12,7 +12,7 @@ from tests.support.world import World, target
 
 GAME, PUSHER = Claimant("listed", "game"), Claimant("pressure", "game")
 
-GAME = Reason(Why.PROGRAM_STARTED, "a game")
+GAME_STARTED = Reason(Why.PROGRAM_STARTED, "a game")
 
 
 def replay(trace):
@@ -67,7 +67,7 @@ def test_only_another_program_s_push_counts(others, ours, displaced, contested):
 def test_a_busy_model_gets_a_few_seconds_and_a_later_request_loads_it_anew():
     world = World()
     world.begin(1)
-    world(e.StepAside(GAME))
+    world(e.StepAside(GAME_STARTED))
     world.submit(2)
     assert [ticket.id for ticket in world.state.instances["A"].active] == [1]
     effects = world.after(6)
@@ -95,7 +95,7 @@ def reloads(effects):
 def test_after_the_game_the_models_that_are_still_wanted_return(meanwhile, seconds, returning):
     world = World()
     world.serve(1)
-    world(e.StepAside(GAME))
+    world(e.StepAside(GAME_STARTED))
     world.settle()
     world(meanwhile)
     world.after(seconds)
@@ -105,7 +105,7 @@ def test_after_the_game_the_models_that_are_still_wanted_return(meanwhile, secon
 def test_a_kept_model_stays_away_until_both_the_game_and_the_battery_have_ended():
     world = World()
     world.keep("A")
-    world(e.StepAside(GAME))
+    world(e.StepAside(GAME_STARTED))
     world(e.SetBattery(True))
     world.settle()
     world(e.ComeBack())
@@ -116,7 +116,7 @@ def test_a_kept_model_stays_away_until_both_the_game_and_the_battery_have_ended(
 
 def test_a_model_that_got_less_of_the_card_is_loaded_anew_even_if_its_plan_comes_late():
     world = World()
-    world(e.StepAside(GAME))
+    world(e.StepAside(GAME_STARTED))
     world.submit(1, wanted=target("A"), has_work=False)
     world(e.ComeBack())
     instance = world.state.instances["A"]

@@ -12,6 +12,7 @@ import pytest
 from msgspec import structs
 
 from launcher.app import Preheat
+from launcher.chat.events import Piece
 from launcher.chat.requests import Embed, Generate
 from launcher.common.errors import PreheatError
 from launcher.common.units import GIB, MIB
@@ -284,7 +285,7 @@ def test_a_listener_that_raises_disturbs_nothing(app, tiny):
         signal._listeners.insert(0, fail)
     outcome = app.residents.submit(tiny, generate(), "test", fail).wait(60)
     assert outcome.finished.output_tokens == 8
-    assert sum(isinstance(event[0], str | Outcome) for event in heard) == 9
+    assert sum(isinstance(event[0], Piece | Outcome) for event in heard) == 9
     app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
     app.telemetry.flush()

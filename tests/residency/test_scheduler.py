@@ -11,6 +11,7 @@ from launcher.residency.policy import events as e
 from launcher.residency.policy import instance, kept, scheduler
 from launcher.residency.policy.target import Needs
 from launcher.waits.reasons import Reason, Why
+from launcher.worker import messages as m
 from tests.support.world import CRASH, Growing, World, target
 
 
@@ -26,7 +27,7 @@ def single():
 
 
 def kinds(effects):
-    return [type(effect) for effect in effects]
+    return [type(x.command if isinstance(x, e.Send) else x) for x in effects]
 
 
 def reasons(effects):
@@ -55,7 +56,7 @@ def test_a_heartbeat_does_not_count_as_use(world):
     world.begin(1)
     world.answer("A")
     world.after(9)
-    assert kinds(world(e.Heartbeat("A"))) == [e.Check]
+    assert kinds(world(e.Heartbeat("A"))) == [m.Ping]
     world.worker("A", e.Ponged)
     assert world.unloads_at("A") == 10
 
@@ -91,7 +92,7 @@ def test_unload_is_obeyed_while_starting_and_under_a_hung_request(world):
     world.begin(2)
     assert kinds(world(e.Unload(None, Reason(Why.USER_UNLOADED)))) == [
         e.Resolve,
-        e.Interrupt,
+        m.Abort,
         e.Stop,
         e.Unloaded,
     ]
@@ -117,7 +118,7 @@ def test_a_cancelled_request_never_runs(world):
 
 def test_a_worker_that_ignores_an_abort_is_killed_and_one_that_ignores_that_is_left(world):
     world.begin(1)
-    assert kinds(world(e.Cancel(1))) == [e.Interrupt]
+    assert kinds(world(e.Cancel(1))) == [m.Abort]
     assert world.after(instance.ABORT_SECONDS)[1].save is False
     world.submit(2)
     assert kinds(world.after(instance.KILL_SECONDS)) == [e.Start]
@@ -132,7 +133,7 @@ def test_a_slow_load_may_take_hours_but_a_stalled_one_fails(world):
 
 def test_after_a_suspend_the_worker_is_checked_before_it_gets_a_request(world):
     world.keep("A")
-    assert kinds(world(e.Resumed()) + world.submit(1)) == [e.Check]
+    assert kinds(world(e.Resumed()) + world.submit(1)) == [m.Ping]
     assert kinds(world.worker("A", e.Broke, CRASH) + world.settle()) == [
         e.Stop,
         e.Unloaded,
@@ -484,7 +485,7 @@ def shrunk(world):
 def test_a_grown_context_shrinks_for_a_newcomer_and_no_model_leaves(grown):
     grown.answer("A")
     grown.needs["C"] = {RAM: 1, "GPU": 2}
-    assert grown.submit(3, "C") == [e.Shrink(grown.state.instances["A"].generation, 4096)]
+    assert grown.submit(3, "C") == [e.Send(grown.state.instances["A"].generation, m.Shrink(4096))]
     assert kinds(shrunk(grown)) == [e.Start]
     assert grown.loaded == "ABC"
 
@@ -493,7 +494,7 @@ def test_a_busy_context_shrinks_after_its_reply_and_before_any_later_one(grown):
     grown.keep("B")
     grown.needs["C"] = {RAM: 1, "GPU": 2}
     assert grown.submit(3, "C") + grown.submit(4, "A") == []
-    assert kinds(grown.answer("A")) == [e.Shrink]
+    assert kinds(grown.answer("A")) == [m.Shrink]
     assert kinds(shrunk(grown)) == [e.Start, e.Run]
 
 
@@ -501,14 +502,14 @@ def test_a_grown_context_shrinks_for_another_context_even_if_it_is_kept(grown):
     grown.answer("A")
     grown.keep("A")
     grown.begin(3, "B")
-    assert kinds(grow(grown, "B", 5000, 8192)) == [e.Shrink]
+    assert kinds(grow(grown, "B", 5000, 8192)) == [m.Shrink]
     assert [effect.context for effect in shrunk(grown)] == [6144]
 
 
 def test_a_grown_context_shrinks_for_a_kept_model(grown):
     grown.answer("A")
     grown.needs["C"] = {RAM: 1, "GPU": 2}
-    assert kinds(grown.keep("C")) == [e.Shrink]
+    assert kinds(grown.keep("C")) == [m.Shrink]
     assert kinds(shrunk(grown)) == [e.Start]
 
 
@@ -516,7 +517,7 @@ def test_a_grown_context_shrinks_once_idle_if_another_program_takes_its_device(g
     assert grown(e.MemoryRead({RAM: 20, "GPU": 9})) == []
     grown.answer("A")
     assert grown(e.MemoryRead({RAM: 2, "GPU": 10})) == []
-    assert kinds(grown(e.MemoryRead({RAM: 20, "GPU": 9}))) == [e.Shrink]
+    assert kinds(grown(e.MemoryRead({RAM: 20, "GPU": 9}))) == [m.Shrink]
 
 
 def test_stored_prompts_get_spare_ram_and_give_it_up_to_models_and_other_programs():
@@ -525,7 +526,9 @@ def test_stored_prompts_get_spare_ram_and_give_it_up_to_models_and_other_program
     world.serve(2, "B")
     world(e.MemoryRead({RAM: 12 * GIB}))
     first = world.state.instances["A"].generation
-    allowed = [x.budget for x in world.log if isinstance(x, e.Allow) and x.generation == first]
+    allowed = [
+        x.command.budget for x in world.log if kinds([x]) == [m.Allow] and x.generation == first
+    ]
     assert allowed == [4 * GIB, GIB // 2, 0]
 
 

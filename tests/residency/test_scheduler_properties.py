@@ -153,7 +153,7 @@ def test_the_ledger_is_never_overdrawn_and_every_request_ends_once(seeds):
 
 
 def test_that_test_does_see_starvation(monkeypatch):
-    monkeypatch.setattr(scheduler._Step, "is_held_back", lambda *_: False)
+    monkeypatch.setattr(scheduler, "_is_held_back", lambda *_: False)
     assert any(starved(seed) for seed in range(20))
 
 

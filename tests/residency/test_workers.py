@@ -35,7 +35,7 @@ from launcher.app import Preheat
 from tests.support.talk import endless
 app = Preheat()
 endless(app, app.library.resolve("slow"))
-print(last_status(app).pid, flush=True)
+print(app.residents.snapshot.holdings[0].pid, flush=True)
 time.sleep(60)
 """
 
@@ -193,7 +193,7 @@ def test_a_jump_of_the_clock_checks_the_worker_and_leaves_the_timer_alone(app, t
     offset, events, step = [0], [], scheduler.schedule
     monkeypatch.setattr(
         scheduler,
-        "step",
+        "schedule",
         lambda state, event, now: events.append(type(event).__name__) or step(state, event, now),
     )
     supervisor = Supervisor(app._planner, lambda: time.time() + offset[0])
@@ -202,7 +202,7 @@ def test_a_jump_of_the_clock_checks_the_worker_and_leaves_the_timer_alone(app, t
         for jump in (0, 86_400, -86_400):
             offset[0] = jump
             job = Job(Target(tiny, Tuning()), generate(), "test")
-            supervisor.submit(job, "test", keep_alive=3600)
+            supervisor.submit(job, Reason(Why.ASKED), keep_alive=3600)
             outcomes.append(job.wait(60))
             supervisor.settle()
     finally:
@@ -246,7 +246,7 @@ def test_a_load_that_runs_out_of_memory_offers_a_smaller_plan(app, add_model):
     )
     model = app.library.resolve("big")
     with pytest.raises(PreheatError, match="not enough memory"):
-        ask(app, model, tuning=Tuning(context=2**22))  # 10 TiB of cache
+        ask(app, model, exactly=Tuning(context=2**22))  # 10 TiB of cache
     assert app.residents.smaller_plan(last_status(app)).tuning.context == 2**21
 
 

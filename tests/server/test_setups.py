@@ -5,7 +5,7 @@ import tomllib
 import pytest
 import yaml
 
-from launcher.server.setups import APPS, Connection
+from launcher.server.setups import APPS, Connection, setup_for
 
 NAME = """it's "a" $(model): #1 \\ 模型"""
 TO = Connection("http://127.0.0.1:1234", NAME, 8192, "se'cret", windows=False)
@@ -13,14 +13,14 @@ TO = Connection("http://127.0.0.1:1234", NAME, 8192, "se'cret", windows=False)
 
 @pytest.mark.parametrize("app", APPS)
 def test_every_set_up_has_the_address_and_the_key(app):
-    setup = APPS[app](TO._replace(model="plain", key="secret"))
-    everything = " ".join((setup.text, *(value for _, value in setup.fields)))
+    setup = setup_for(app, TO._replace(model="plain", key="secret"))
+    everything = " ".join((setup.text, *setup.fields.values()))
     assert all(part in everything for part in (TO.url, "plain", "secret"))
 
 
 def test_a_name_stays_text_in_every_language():
     def text(app, **changes):
-        return APPS[app](TO._replace(**changes)).text
+        return setup_for(app, TO._replace(**changes)).text
 
     assert tomllib.loads(text("Codex CLI"))["model"] == NAME
     assert yaml.safe_load(text("Continue"))["models"][0]["model"] == NAME

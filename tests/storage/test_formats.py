@@ -52,7 +52,7 @@ def test_settings(home, name):
     stored = json.loads(path.read_text("utf-8"))
     opened = as_json(SettingsFile(path, pytest.fail).now)
     assert stored.pop("version") == 1
-    kept = [*stored.pop("also_pinned", []), stored.pop("pinned")]
+    kept = list(filter(None, [*stored.pop("also_pinned", []), stored.pop("pinned")]))
     assert {key: opened[key] for key in stored} == stored
     assert opened["kept"] == kept
 

@@ -6,6 +6,7 @@ import threading
 import zipfile
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,11 +87,11 @@ def _self_test(libraries: Path, scratch: Path, needs_gpu: bool) -> None:
                 worker.ask(m.Run(1, Generate(prompt=prompt, max_tokens=4, measuring=True)), m.Done)
 
 
+@dataclass
 class Engines:
-    def __init__(self, profile: Profile, settings: SettingsFile, hardware: Hardware) -> None:
-        self._profile = profile
-        self._settings = settings
-        self._hardware = hardware
+    _profile: Profile
+    _settings: SettingsFile
+    _hardware: Hardware
 
     @property
     def in_use(self) -> str:

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,28 +89,18 @@ def _keeper_of(model: Model) -> str | None:
     return None if model.source in (OWN, FOLDER) else model.source
 
 
+@dataclass
 class ModelFiles:
     """Any method may block."""
 
-    def __init__(
-        self,
-        settings: SettingsFile,
-        library: Library,
-        moves: Moves,
-        selection: Selection,
-        residents: Residents,
-        forecaster: Forecaster,
-        hardware: Hardware,
-        conversations: SavedConversations,
-    ) -> None:
-        self._settings = settings
-        self._library = library
-        self._moves = moves
-        self._selection = selection
-        self._residents = residents
-        self._forecaster = forecaster
-        self._hardware = hardware
-        self._conversations = conversations
+    _settings: SettingsFile
+    _library: Library
+    _moves: Moves
+    _selection: Selection
+    _residents: Residents
+    _forecaster: Forecaster
+    _hardware: Hardware
+    _conversations: SavedConversations
 
     def by_drive(self) -> list[Holdings]:
         """Returns what each drive holds, the largest first. A file counts once, however many models

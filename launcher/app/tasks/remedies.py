@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
@@ -39,22 +40,14 @@ class Explanation(NamedTuple):
     remedies: Sequence[Remedy] = ()
 
 
+@dataclass
 class Remedies:
-    def __init__(
-        self,
-        settings: SettingsFile,
-        library: Library,
-        selection: Selection,
-        residents: Residents,
-        forecaster: Forecaster,
-        telemetry: Telemetry,
-    ) -> None:
-        self._settings = settings
-        self._library = library
-        self._selection = selection
-        self._residents = residents
-        self._forecaster = forecaster
-        self._telemetry = telemetry
+    _settings: SettingsFile
+    _library: Library
+    _selection: Selection
+    _residents: Residents
+    _forecaster: Forecaster
+    _telemetry: Telemetry
 
     def _sharing(self, names: Iterable[str]) -> Sharing:
         """Sizes those of the named models that are still there, for the machine as it is now."""

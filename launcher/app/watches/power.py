@@ -1,5 +1,7 @@
 """Tells the scheduler when the computer is unplugged, if the user wants models to leave then."""
 
+from dataclasses import dataclass
+
 from launcher.app.watches.loop import LEISURELY_SECONDS
 from launcher.hardware.probe import Hardware
 from launcher.residency.policy.events import SetBattery
@@ -7,11 +9,11 @@ from launcher.residency.process.supervisor import Supervisor
 from launcher.storage.settings import SettingsFile
 
 
+@dataclass
 class PowerWatch:
-    def __init__(self, supervisor: Supervisor, settings: SettingsFile, hardware: Hardware) -> None:
-        self._supervisor = supervisor
-        self._settings = settings
-        self._hardware = hardware
+    _supervisor: Supervisor
+    _settings: SettingsFile
+    _hardware: Hardware
 
     @property
     def interval(self) -> float | None:

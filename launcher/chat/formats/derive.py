@@ -5,6 +5,7 @@ common start is what the model would write.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -46,16 +47,14 @@ _TRIAL = {
 }
 
 
+@dataclass
 class Derivation:
     """`render` gives "" for what the template refuses. Each part is derived when it is needed."""
 
-    def __init__(
-        self, render: Render, source: str, tools: Tools | None, convention: Writer | None
-    ) -> None:
-        self._render = render
-        self._source = source
-        self._tools = tools
-        self._convention = convention
+    _render: Render
+    _source: str
+    _tools: Tools | None
+    _convention: Writer | None
 
     def _after_question(self, *later: dict[str, Any], tools: Tools | None = None) -> str:
         text = self._render([ASKED, *later], tools or self._tools, not later)

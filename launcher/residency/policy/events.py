@@ -11,6 +11,7 @@ from launcher.models.layout import EngineOptions
 from launcher.residency.policy.growth import GrowthSizing
 from launcher.residency.policy.target import Target
 from launcher.waits.reasons import Reason
+from launcher.worker.messages import Command
 
 
 class Ticket(Struct, frozen=True):
@@ -34,18 +35,22 @@ class Sizing(Protocol):
     def demand(self) -> Demand: ...
 
 
+class Event(Struct, frozen=True):
+    """Is anything that the scheduler is told."""
+
+
 # Wishes. Models are named by their path; None stands for all of them.
 
 
-class Submit(Struct, frozen=True):
+class Submit(Event, frozen=True):
     ticket: Ticket
 
 
-class Cancel(Struct, frozen=True):
+class Cancel(Event, frozen=True):
     id: int
 
 
-class Unload(Struct, frozen=True):
+class Unload(Event, frozen=True):
     """Ends the worker now, and its requests with it."""
 
     path: str | None
@@ -53,94 +58,94 @@ class Unload(Struct, frozen=True):
     for_good: bool = False  # or else Keep warm, or the end of a game, loads the model again
 
 
-class Close(Struct, frozen=True):
+class Close(Event, frozen=True):
     reason: Reason
 
 
-class Release(Struct, frozen=True):
+class Release(Event, frozen=True):
     """Unloads a model once nothing needs it, unless it is kept."""
 
     path: str | None
     reason: Reason
 
 
-class StepAside(Struct, frozen=True):
+class StepAside(Event, frozen=True):
     """Another program has the card, so every model leaves within seconds. Until `ComeBack`, only a
     request loads a model, and only into what is free."""
 
     reason: Reason  # its subject is the program
 
 
-class ComeBack(Struct, frozen=True):
+class ComeBack(Event, frozen=True):
     """Kept models load again, and so do those whose idle time would not have run out."""
 
 
-class SetBattery(Struct, frozen=True):
+class SetBattery(Event, frozen=True):
     on_battery: bool  # and the user wants no model kept warm meanwhile
 
 
-class Keep(Struct, frozen=True):
+class Keep(Event, frozen=True):
     """Turns Keep warm on. The model that was kept last has the first claim on memory."""
 
     target: Target
 
 
-class Unkeep(Struct, frozen=True):
+class Unkeep(Event, frozen=True):
     path: str | None
 
 
-class Pause(Struct, frozen=True):
+class Pause(Event, frozen=True):
     """While paused, a kept model is treated like any other. Each pause needs its own `Unpause`."""
 
     path: str | None
 
 
-class Unpause(Struct, frozen=True):
+class Unpause(Event, frozen=True):
     path: str | None
 
 
-class Refresh(Struct, frozen=True):
+class Refresh(Event, frozen=True):
     """A kept model's file and settings are now these, so a load that failed may now succeed."""
 
     target: Target
 
 
-class Outdate(Struct, frozen=True):
+class Outdate(Event, frozen=True):
     """The file that had this identity has been replaced."""
 
     path: str
     identity: str
 
 
-class SetIdle(Struct, frozen=True):
+class SetIdle(Event, frozen=True):
     seconds: float
 
 
-class SetLimit(Struct, frozen=True):
+class SetLimit(Event, frozen=True):
     models: int
 
 
-class MemoryRead(Struct, frozen=True):
+class MemoryRead(Event, frozen=True):
     capacity: Room  # of some devices: what there would be for models if none were loaded
 
 
-class Forget(Struct, frozen=True):
+class Forget(Event, frozen=True):
     """The saved conversations were cleared, so the workers' copies must go too."""
 
 
-class Heartbeat(Struct, frozen=True):
+class Heartbeat(Event, frozen=True):
     path: str
 
 
-class Resumed(Struct, frozen=True):
+class Resumed(Event, frozen=True):
     """The machine woke from a suspend."""
 
 
-class Tick(Struct, frozen=True):
+class Tick(Event, frozen=True):
     pass
 
 
-class Sized(Struct, frozen=True):
+class Sized(Event, frozen=True):
     number: int
     result: Sizing | PreheatError
 
@@ -148,7 +153,7 @@ class Sized(Struct, frozen=True):
 # News of one worker.
 
 
-class FromWorker(Struct, frozen=True):
+class FromWorker(Event, frozen=True):
     """Is news of one worker. On its own, it is a sign of life."""
 
     generation: int
@@ -205,33 +210,6 @@ class Freed(FromWorker, frozen=True):
     """Its memory is back on the cards, or waiting longer would not help."""
 
 
-Event = (
-    Submit
-    | Cancel
-    | Unload
-    | Close
-    | Release
-    | StepAside
-    | ComeBack
-    | SetBattery
-    | Keep
-    | Unkeep
-    | Pause
-    | Unpause
-    | Refresh
-    | Outdate
-    | SetIdle
-    | SetLimit
-    | MemoryRead
-    | Forget
-    | Heartbeat
-    | Resumed
-    | Tick
-    | Sized
-    | FromWorker
-)
-
-
 # Effects.
 
 
@@ -284,12 +262,8 @@ class Run(ToWorker, frozen=True):
     id: int
 
 
-class Interrupt(ToWorker, frozen=True):
-    id: int
-
-
-class Check(ToWorker, frozen=True):
-    pass
+class Send(ToWorker, frozen=True):
+    command: Command
 
 
 class SizeGrowth(ToWorker, frozen=True):
@@ -297,23 +271,6 @@ class SizeGrowth(ToWorker, frozen=True):
 
     wanted: int
     holdings: tuple[Holding, ...]
-
-
-class Grow(ToWorker, frozen=True):
-    context: int
-    kv_in_ram: bool = False
-    largest: int = 0
-    bound: str = "ram"
-
-
-class Shrink(ToWorker, frozen=True):
-    """`Resized` answers it."""
-
-    context: int
-
-
-class Allow(ToWorker, frozen=True):
-    budget: int
 
 
 class AwaitMemory(ToWorker, frozen=True):

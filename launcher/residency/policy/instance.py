@@ -14,6 +14,7 @@ from launcher.residency.policy import events as e
 from launcher.residency.policy.growth import Grown, Wish
 from launcher.residency.policy.target import Target
 from launcher.waits.reasons import Reason, Why
+from launcher.worker import messages as m
 
 STALL_SECONDS = 120.0  # without any sign of life; a slow load may take as long as it likes
 ABORT_SECONDS = 10.0
@@ -100,21 +101,23 @@ def accept(instance: Instance, ticket: e.Ticket, now: float) -> Change:
 
 def abort(instance: Instance, id: int, now: float) -> Change:
     aborts = {id: now + ABORT_SECONDS} | instance.aborts
-    return replace(instance, aborts=aborts), [e.Interrupt(instance.generation, id)]
+    return replace(instance, aborts=aborts), [e.Send(instance.generation, m.Abort(id))]
 
 
 def check(instance: Instance, now: float) -> Change:
     """Has an idle worker run one token."""
     if instance.stage != "ready" or instance.active or instance.checking:
         return instance, []
-    return replace(instance, checking=True, silent_since=now), [e.Check(instance.generation)]
+    return replace(instance, checking=True, silent_since=now), [
+        e.Send(instance.generation, m.Ping(touch=True))
+    ]
 
 
 def shrink(instance: Instance, now: float) -> Change:
     """Has an idle worker go back to the context that it was loaded with."""
     if not instance.grown or instance.active or instance.is_resizing:
         return instance, []
-    effect = e.Shrink(instance.generation, instance.grown.context)
+    effect = e.Send(instance.generation, m.Shrink(instance.grown.context))
     return replace(instance, shrinking=True, silent_since=now), [effect]
 
 
@@ -140,7 +143,9 @@ def stop(
         e.Resolve(ticket.id, error or cancelled(), instance.generation)
         for ticket in instance.active
     ]
-    effects += [e.Interrupt(instance.generation, ticket.id) for ticket in instance.active if save]
+    effects += [
+        e.Send(instance.generation, m.Abort(ticket.id)) for ticket in instance.active if save
+    ]
     patience = BUSY_SAVE_SECONDS if instance.active else SAVE_SECONDS
     hurry = hurry or bool(instance.active)
     effects += [e.Stop(instance.generation, save, hurry), e.Unloaded(instance.target, reason)]

@@ -66,9 +66,7 @@ def _bring_back(step: Step, displaced: Displaced) -> None:
         step.effects.append(e.Reload(target, Reason(Why.CARD_FREE)))
 
 
-def change_kept(
-    step: Step, event: e.Keep | e.Unkeep | e.Pause | e.Unpause | e.SetBattery | e.SetLimit
-) -> None:
+def change_kept(step: Step, event: e.Event) -> None:
     state = step.state
     match event:
         case e.Keep(target):

@@ -14,6 +14,7 @@ from launcher.residency.policy import instance as life
 from launcher.residency.policy.instance import Instance
 from launcher.residency.policy.step import Step
 from launcher.waits.reasons import Reason, Why
+from launcher.worker import messages as m
 
 
 def memory_read(step: Step, capacity: Room) -> None:
@@ -36,7 +37,7 @@ def growth_sized(
         return
     if isinstance(sizing, PreheatError):
         step.put(replace(instance, wish=replace(instance.wish, granted=True)))
-        step.effects.append(e.Grow(instance.generation, 0))
+        step.effects.append(e.Send(instance.generation, m.Grow(0)))
         return
     step.put(replace(instance, wish=replace(instance.wish, sizing=sizing)))
     if all(one.stage == "ready" for one in step.named(None)):  # or the reading is not true
@@ -72,7 +73,9 @@ def _grant(
     step.put(instance)
     share_out_ram(step)  # first, because the copies that growing makes keep to the budget
     step.effects.append(
-        e.Grow(instance.generation, grant.context, grant.kv_in_ram, grant.largest, grant.bound)
+        e.Send(
+            instance.generation, m.Grow(grant.context, grant.kv_in_ram, grant.largest, grant.bound)
+        )
     )
 
 
@@ -90,4 +93,4 @@ def share_out_ram(step: Step) -> None:
         chat = instance.target.model.facts.kind == "chat"
         if chat and instance.stage == "ready" and instance.budget != budget:
             step.put(replace(instance, budget=budget))
-            step.effects.append(e.Allow(instance.generation, budget))
+            step.effects.append(e.Send(instance.generation, m.Allow(budget)))

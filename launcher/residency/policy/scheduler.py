@@ -15,6 +15,7 @@ from launcher.residency.policy.state import State
 from launcher.residency.policy.step import Step
 from launcher.residency.policy.target import Target
 from launcher.waits.reasons import Reason, Why
+from launcher.worker import messages as m
 
 MAX_QUEUE = 64  # for each model
 
@@ -104,13 +105,11 @@ def _unload(step: Step, path: str | None, reason: Reason, *, for_good: bool = Fa
         step.apply(life.stop(instance, reason, step.now, error))
 
 
-def _look_at_workers(
-    step: Step, event: e.Heartbeat | e.Resumed | e.Tick | e.Outdate | e.Forget
-) -> None:
+def _look_at_workers(step: Step, event: e.Event) -> None:
     for instance in step.named(getattr(event, "path", None)):
         match event:
             case e.Forget() if instance.stage == "ready":
-                step.effects.append(e.Allow(instance.generation, instance.budget))
+                step.effects.append(e.Send(instance.generation, m.Allow(instance.budget)))
             case e.Heartbeat():
                 step.apply(life.check(instance, step.now))
             case e.Resumed():

@@ -66,18 +66,8 @@ class Runner:
                 self.worker.send(m.Quit(hurry))
             case e.Stop():
                 self.worker.kill()
-            case e.Interrupt(id=id):
-                self.worker.send(m.Abort(id))
-            case e.Grow():
-                self.worker.send(
-                    m.Grow(effect.context, effect.kv_in_ram, effect.largest, effect.bound)
-                )
-            case e.Shrink(context=context):
-                self.worker.send(m.Shrink(context))
-            case e.Allow(budget=budget):
-                self.worker.send(m.Allow(budget))
-            case e.Check():
-                self.worker.send(m.Ping(touch=True))
+            case e.Send(command=command):
+                self.worker.send(command)
             case e.Run(id=id):
                 job = jobs[id]
                 taken = any(

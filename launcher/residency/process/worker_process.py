@@ -153,7 +153,7 @@ class WorkerProcess:
     def _read(self) -> None:
         with cast(IO[bytes], self._process.stdout) as pipe:
             try:
-                for reply in channel.replies(pipe):
+                for reply in channel.receive(pipe, Reply):
                     if isinstance(reply, Hello):
                         self.pid, self.engine_imported = reply.pid, reply.engine_imported
                     else:

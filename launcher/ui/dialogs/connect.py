@@ -14,7 +14,7 @@ from launcher.forecast.sizing import fit_of
 from launcher.models.model import Model
 from launcher.residency.process.job import Job
 from launcher.server.service import Server
-from launcher.server.setups import APPS, Connection, Setup
+from launcher.server.setups import APPS, Connection, Setup, setup_for
 from launcher.ui.background import Background, while_alive
 from launcher.ui.widgets.basics import (
     Choice,
@@ -109,12 +109,12 @@ class ConnectDialog(QDialog):
             url = (self._server.url or f"http://127.0.0.1:{settings.port}").replace(
                 "0.0.0.0", "127.0.0.1"
             )
-            setup = APPS[self.apps.currentText()](
-                Connection(url, model.name, context, settings.api_key)
+            setup = setup_for(
+                self.apps.currentText(), Connection(url, model.name, context, settings.api_key)
             )
         self._where.setText(setup.where)
         clear(self._fields)
-        for line, (name, value) in enumerate(setup.fields):
+        for line, (name, value) in enumerate(setup.fields.items()):
             shown = field(name)
             shown.setReadOnly(True)
             shown.setText(value)

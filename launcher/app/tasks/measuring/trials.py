@@ -30,17 +30,15 @@ class Trials:
     def __init__(self, supervisor: Supervisor, folder: Path) -> None:
         self._supervisor = supervisor
         self._folder = folder
-        self._models: dict[Shape, Model] = {}
-
-    @property
-    def models(self) -> list[Model]:
-        return list(self._models.values())
+        self.models: list[Model] = []
+        self._shapes: list[Shape] = []  # theirs
 
     def model(self, shape: Shape) -> Model:
-        if shape not in self._models:
-            path = self._folder / f"generated-{len(self._models) + 1}.gguf"
-            self._models[shape] = _described(write_model(path, shape))
-        return self._models[shape]
+        if shape not in self._shapes:
+            path = self._folder / f"generated-{len(self.models) + 1}.gguf"
+            self.models.append(_described(write_model(path, shape)))
+            self._shapes.append(shape)
+        return self.models[self._shapes.index(shape)]
 
     def copy_of(self, model: Model) -> Model:
         """The scheduler loads a file only once, so a second load beside it needs a copy."""
