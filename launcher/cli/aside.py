@@ -5,8 +5,13 @@ import shutil
 import signal
 import subprocess
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
+import typer
+
+from launcher.cli.options import (
+    command_line,
+)
 from launcher.cli.output import note
 from launcher.common.errors import PreheatError, os_reason
 from launcher.models.names import printable
@@ -41,8 +46,12 @@ def _become(path: str, command: list[str]) -> NoReturn:
     os.execve(path, command, _environment())
 
 
-def run(command: list[str]) -> NoReturn:
-    """The command runs whatever state Preheat is in: a game must start."""
+@command_line.command("aside", context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="A game, say.")],
+) -> None:
+    """Frees the graphics card while a command runs, and exits with its status."""
+    # The command runs whatever state Preheat is in: a game must start.
     path = shutil.which(command[0]) or (os.path.exists(command[0]) and command[0])
     if not path:
         note(f"Error: There is no program “{command[0]}”. Check its name or its path.")

@@ -1,10 +1,21 @@
 """`status`, `load`, `keep` and `unload`, which act on the Preheat that is running."""
 
 import os
-from typing import Any
+from typing import Annotated, Any
 
+import typer
+
+from launcher.cli.options import (
+    JsonOption,
+    ModelArgument,
+    command_line,
+    not_empty,
+)
 from launcher.cli.output import print_json, say, table
-from launcher.common.parsing import parse_path, unquote
+from launcher.common.parsing import (
+    parse_path,
+    unquote,
+)
 from launcher.common.units import countdown_text, counted, size_text
 from launcher.forecast.advice.wording import listed
 from launcher.models.names import printable
@@ -36,7 +47,9 @@ def _stay(model: Report) -> str:
     return "kept warm" if model["keep_warm"] else ""
 
 
-def status(as_json: bool) -> None:
+@command_line.command("status")
+def status(as_json: JsonOption = False) -> None:
+    """Shows the models of the running window or “serve”."""
     (report,) = order(Profile.current(), "status")
     if as_json:
         print_json(report)
@@ -62,7 +75,25 @@ def status(as_json: bool) -> None:
             say(f"\n{model['name']}: {model['error'].removeprefix(model['name'] + ': ')}")
 
 
-def load(text: str, *, keep: bool) -> None:
+@command_line.command("load")
+def load(model: ModelArgument) -> None:
+    """Has the running Preheat load a model, and returns when it is warm."""
+    _load(model, keep=False)
+
+
+@command_line.command("keep")
+def keep(
+    model: ModelArgument,
+    off: Annotated[bool, typer.Option("--off", help="Return it to the idle timer.")] = False,
+) -> None:
+    """Has the running Preheat keep a model warm."""
+    if off:
+        _unkeep(model)
+    else:
+        _load(model, keep=True)
+
+
+def _load(text: str, *, keep: bool) -> None:
     (model,) = order(Profile.current(), "keep" if keep else "load", _sendable(text))
     stay = _stay(model)
     say(f"{model['name']} is loaded{f' and {stay}' if stay else ''}.")
@@ -72,14 +103,24 @@ def load(text: str, *, keep: bool) -> None:
         say(f"Keep warm brings {listed(model['returning'])} back as soon as this one is idle.")
 
 
-def unkeep(text: str) -> None:
+def _unkeep(text: str) -> None:
     (models,) = order(Profile.current(), "unkeep", _sendable(text))
     kept = [model["name"] for model in models if model["keep_warm"]]
     say(f"Keep warm is off for {kept[0]}." if kept else f"Keep warm was not on for {text}.")
 
 
-def unload(text: str | None) -> None:
-    """Reaches the window and `serve` alike if both run, since its point is to free memory."""
+@command_line.command("unload")
+def unload(
+    text: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODEL]", help="A name from “preheat status”.", callback=not_empty),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Unload every model.")] = False,
+) -> None:
+    """Unloads a model, ends its Keep warm, and returns when its memory is free."""
+    if (text is not None) == everything:
+        raise typer.BadParameter("Name one model, or use --all.")
+    # It reaches the window and `serve` alike if both run, since its point is to free memory.
     results = order(Profile.current(), "unload", text and _sendable(text), to_all=True)
     models = [model for result in results for model in result]
     for model in models:

@@ -1,18 +1,41 @@
 """`alias` and `move`."""
 
+from typing import Annotated
+
+import typer
+
 from launcher.cli.core import core
+from launcher.cli.options import (
+    ModelArgument,
+    command_line,
+    not_empty,
+)
 from launcher.cli.output import progress_bar, say
-from launcher.common.parsing import parse_path, unquote
+from launcher.common.parsing import (
+    parse_path,
+    unquote,
+)
 
 
-def alias(text: str, name: str, *, remove: bool) -> None:
+@command_line.command("alias")
+def alias(
+    text: ModelArgument,
+    name: Annotated[str, typer.Argument(help="Such as gpt-4o-mini, for an app that insists.")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take the alias away.")] = False,
+) -> None:
+    """Gives a model another name that clients can use."""
     with core() as app:
         model = app.library.resolve(text)
         (app.library.remove_alias if remove else app.library.add_alias)(model, name)
     say(f"{model.name} {'no longer' if remove else 'now also'} answers to “{unquote(name)}”.")
 
 
-def move(text: str, folder: str) -> None:
+@command_line.command("move")
+def move(
+    text: ModelArgument,
+    folder: Annotated[str, typer.Argument(help="On another drive.", callback=not_empty)],
+) -> None:
+    """Moves a model's files, checks them, and prints the new path. Its name and settings stay."""
     with core() as app, progress_bar() as report:
         moved = app.model_files.move(app.library.resolve(text), parse_path(folder), report)
     say(moved.path)

@@ -1,13 +1,43 @@
 """`doctor`, `cards`, `calibrate` and `engine`."""
 
+from typing import Annotated
+
+import typer
+
 from launcher.app.tasks.doctor import gpu_readings
 from launcher.cli.core import core, count_running_models
+from launcher.cli.options import (
+    JsonOption,
+    command_line,
+)
 from launcher.cli.output import note, print_json, progress_bar, say, table
 from launcher.common.units import rate_text, size_text
 from launcher.forecast.machine.cards import all_cards
 
+engine = typer.Typer(help="Lists, installs and switches engine builds.", no_args_is_help=True)
+command_line.add_typer(engine, name="engine")
 
-def doctor(as_json: bool, for_bug_report: bool) -> None:
+
+@command_line.command("doctor")
+def doctor(
+    as_json: JsonOption = False,
+    report: Annotated[
+        bool, typer.Option("--report", help="Print diagnostics fit for a bug tracker.")
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Measure this machine, and show each device's figures.")
+    ] = False,
+) -> None:
+    """Shows the hardware, the engine, and what is wrong with either."""
+    if check and report:
+        raise typer.BadParameter("Run --check first, and then --report, which includes it.")
+    if check:
+        _check(as_json)
+    else:
+        _examine(as_json, for_bug_report=report)
+
+
+def _examine(as_json: bool, *, for_bug_report: bool) -> None:
     with core(needs_settings=False) as app:
         app.library.rescan()
         count_running_models(app)
@@ -44,7 +74,7 @@ def doctor(as_json: bool, for_bug_report: bool) -> None:
     )
 
 
-def check(as_json: bool) -> None:
+def _check(as_json: bool) -> None:
     with core() as app:
         _, checks, refusal = app.measurement.run(note)
         if refusal:
@@ -60,7 +90,9 @@ def check(as_json: bool) -> None:
         say(f"\nForecasts now use these. The record, which names no one, is {app.profile.checks}.")
 
 
-def list_cards(as_json: bool) -> None:
+@command_line.command("cards")
+def list_cards(as_json: JsonOption = False) -> None:
+    """Lists the graphics cards that “estimate --gpu” knows."""
     if as_json:
         print_json(all_cards())
         return
@@ -77,7 +109,9 @@ def list_cards(as_json: bool) -> None:
     table(("Card", "Memory", "Bandwidth", "FP32 TFLOPS", "Link"), rows, right=(1, 2, 3))
 
 
+@command_line.command("calibrate")
 def calibrate() -> None:
+    """Measures this machine for about a minute, to sharpen the forecasts."""
     with core() as app:
         loads, _, refusal = app.measurement.run(note)
         if refusal:
@@ -87,11 +121,13 @@ def calibrate() -> None:
         say(f"Forecasts now rest on {loads} measured loads.")
 
 
-def list_engines(as_json: bool) -> None:
+@engine.command("list")
+def list_engines(as_json: JsonOption = False) -> None:
+    """Lists the engine builds."""
     with core() as app:
         builds = app.engines.builds()
     if as_json:
-        print_json([build._asdict() for build in builds])
+        print_json([one._asdict() for one in builds])
     else:
         rows = [
             (b.name, "in use" if b.in_use else "installed" if b.installed else "", b.about)
@@ -100,12 +136,18 @@ def list_engines(as_json: bool) -> None:
         table(("Engine", "State", "For"), rows)
 
 
-def install_engine(name: str | None) -> None:
+@engine.command("install")
+def install_engine(
+    build: Annotated[
+        str | None, typer.Argument(help="Default: the best that works on your GPU.")
+    ] = None,
+) -> None:
+    """Downloads a build, tests it, and switches to it."""
     with core() as app:
         engines = app.engines
         with progress_bar() as report:
-            if name:
-                engines.install(name, report)
+            if build:
+                engines.install(build, report)
             else:
                 for fault in engines.install_best(report):
                     note(fault)
@@ -114,7 +156,11 @@ def install_engine(name: str | None) -> None:
         )
 
 
-def use_engine(name: str) -> None:
+@engine.command("use")
+def use_engine(
+    build: Annotated[str, typer.Argument(help="An installed build, or “bundled”.")],
+) -> None:
+    """Switches to an installed build."""
     with core() as app:
-        app.engines.use(name)
-    say(f"Preheat now uses the {name} engine.")
+        app.engines.use(build)
+    say(f"Preheat now uses the {build} engine.")

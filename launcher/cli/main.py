@@ -4,8 +4,24 @@ import io
 import os
 import re
 import sys
+from importlib import import_module
 
 from launcher.common.errors import PreheatError
+
+_MODULES = {
+    **dict.fromkeys(("list", "estimate", "get"), "models"),
+    **dict.fromkeys(("alias", "move"), "library"),
+    **dict.fromkeys(("serve", "bench"), "running"),
+    **dict.fromkeys(("status", "load", "keep", "unload"), "control"),
+    **dict.fromkeys(("doctor", "cards", "calibrate", "engine"), "machine"),
+    "aside": "aside",
+}
+
+
+def add_commands(name: str = "") -> None:
+    """Imports only the module of that command, so that it starts quickly, or else all of them."""
+    for module in [_MODULES[name]] if name in _MODULES else _MODULES.values():
+        import_module(f"launcher.cli.{module}")
 
 
 def _prepare_streams() -> None:
@@ -36,22 +52,15 @@ def _run(arguments: list[str]) -> None:
         from launcher.cli.window import open_window
 
         sys.exit(open_window(None, minimized=bool(arguments)))
-    from launcher.cli.commands import app
+    from launcher.cli.options import command_line
 
-    known = {
-        "engine",
-        "-h",
-        "--help",
-        "--version",
-        *(command.name for command in app.registered_commands),
-    }
     first = arguments[0]
-    for_window = first not in known and (first.startswith("-") or _means_a_model(first))
-    app(
-        ["window", *arguments] if for_window else arguments,
-        prog_name="preheat",
-        windows_expand_args=False,
-    )
+    known = first in _MODULES or first in ("window", "-h", "--help", "--version")
+    if not known and (first.startswith("-") or _means_a_model(first)):
+        arguments = ["window", *arguments]
+    elif first not in ("window", "--version"):
+        add_commands(first)
+    command_line(arguments, prog_name="preheat", windows_expand_args=False)
 
 
 def main() -> None:

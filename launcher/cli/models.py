@@ -1,22 +1,39 @@
 """`list`, `estimate` and `get`."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
+import typer
 from msgspec.structs import replace
 
 from launcher.app import Preheat
 from launcher.cli.core import core, count_running_models
+from launcher.cli.options import (
+    ContextOption,
+    JsonOption,
+    command_line,
+    given,
+    one_of,
+    parsed,
+)
 from launcher.cli.output import note, print_json, progress_bar, say, table
 from launcher.common.errors import PreheatError
-from launcher.common.parsing import parse_path, unquote
+from launcher.common.parsing import (
+    parse_context,
+    parse_path,
+    parse_prompt_length,
+    parse_size,
+    unquote,
+)
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS
 from launcher.common.units import UNKNOWN, about_text, counted, parameters_text, size_text
 from launcher.forecast.advice import wording
 from launcher.forecast.estimate import Estimate
+from launcher.forecast.machine.cards import find_card
 from launcher.forecast.machine.machine import WhatIf
 from launcher.forecast.memory.fit import VERDICTS
 from launcher.forecast.memory.footprint import longest_context
+from launcher.hardware.types import DRIVE_CLASSES, Link
 from launcher.hub.offer import STARTER_REPOSITORY
 from launcher.library.downloads import Transfer
 from launcher.library.scanning.stores import Root
@@ -29,8 +46,15 @@ if TYPE_CHECKING:
     from launcher.hub.reference import Reference
 
 
-def list_models(folders: list[str], as_json: bool) -> None:
-    roots = [Root(parse_path(folder)) for folder in folders]
+@command_line.command("list")
+def list_models(
+    folders: Annotated[
+        list[str] | None, typer.Argument(metavar="[DIR]...", help="Default: all known stores.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Lists the models on this machine."""
+    roots = [Root(parse_path(folder)) for folder in folders or ()]
     with core(needs_settings=not roots) as app:
         listing = app.library.scan(roots) if roots else app.library.rescan()
     if roots and not any(os.path.lexists(root.path) for root in roots):
@@ -173,9 +197,61 @@ def _holding(tuning: Tuning, prompt: int | None, facts: Facts) -> Tuning:
     return replace(tuning, context=prompt)
 
 
+def _vram(text: str) -> int:
+    return 0 if text == "0" else parse_size(text, memory=True)
+
+
+@command_line.command("estimate")
 def estimate(
-    text: str, changes: dict[str, object], what_if: WhatIf, prompt: int | None, as_json: bool
+    text: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", help="A path, a listed name, a Hub reference or a URL."),
+    ],
+    context: ContextOption = None,
+    kv_type: Annotated[
+        str | None, typer.Option(metavar="f16|q8_0|q4_0", help="The type of the context cache.")
+    ] = None,
+    gpu_layers: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Default: as many as fit.")
+    ] = None,
+    prompt_text: Annotated[
+        str | None,
+        typer.Option("--prompt", metavar="N", help="Also the wait after a prompt of N tokens."),
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What if: a card from “preheat cards”.")
+    ] = None,
+    disk: Annotated[
+        str | None, typer.Option(metavar="CLASS", help=f"What if: {', '.join(DRIVE_CLASSES)}.")
+    ] = None,
+    pcie: Annotated[
+        str | None, typer.Option(metavar="4x16", help="What if: PCIe generation and width.")
+    ] = None,
+    vram: Annotated[
+        str | None,
+        typer.Option(metavar="12GiB", help="What if: one card of this size; 0 for none."),
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option("--os", metavar="windows|linux", help="What if: this system.")
+    ] = None,
+    as_json: JsonOption = False,
 ) -> None:
+    """Forecasts a model's load time and fit. For a repository, compares its files."""
+    changes = given(
+        context=parsed("--ctx", context, parse_context),
+        kv_type=parsed("--kv-type", kv_type, one_of("f16", "q8_0", "q4_0")),
+        gpu_layers=gpu_layers,
+    )
+    what_if = WhatIf(
+        disk=parsed("--disk", disk, one_of(*DRIVE_CLASSES)),
+        gpu=parsed("--gpu", gpu, find_card),
+        link=parsed("--pcie", pcie, Link.parse),
+        vram=parsed("--vram", vram, _vram),
+        system=parsed("--os", system, one_of("windows", "linux")),
+    )
+    if what_if.gpu and what_if.vram == 0:
+        raise typer.BadParameter("--vram 0 means no card at all. Leave out it or --gpu.")
+    prompt = parsed("--prompt", prompt_text, parse_prompt_length)
     with core() as app:
         count_running_models(app)
         model = app.library.find(text) if _is_remote(text) else app.library.resolve(text)
@@ -198,7 +274,13 @@ def estimate(
     return print_json(found.as_json(prompt)) if as_json else _print_estimate(found, prompt)
 
 
-def get(text: str) -> None:
+@command_line.command("get")
+def get(
+    text: Annotated[
+        str, typer.Argument(metavar="REF", help="“starter”, a Hub reference or a URL.")
+    ],
+) -> None:
+    """Downloads a model and prints its path. Run it again to resume."""
     with core() as app:
         offer = None
         if unquote(text).lower() not in ("starter", STARTER_REPOSITORY.lower()):

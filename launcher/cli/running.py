@@ -3,11 +3,27 @@
 import signal
 import threading
 from contextlib import closing
+from typing import Annotated
+
+import typer
 
 from launcher.app.tasks.bench import Bench
 from launcher.cli.core import core
+from launcher.cli.options import (
+    ContextOption,
+    JsonOption,
+    ModelArgument,
+    command_line,
+    given,
+    parsed,
+)
 from launcher.cli.output import note, print_json, say, table
 from launcher.common.errors import PreheatError
+from launcher.common.parsing import (
+    parse_context,
+    parse_duration,
+    parse_port,
+)
 from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
 from launcher.common.units import seconds_text, speed_text
 from launcher.forecast.advice.wording import aside_sentence
@@ -28,22 +44,42 @@ def _describe(record: RequestRecord) -> str:
     )
 
 
+@command_line.command("serve")
 def serve(
-    text: str | None, context: int | None, overrides: dict[str, object], keep_warm: bool
+    model: Annotated[str | None, typer.Argument(help="For requests that name no model.")] = None,
+    context: ContextOption = None,
+    port: Annotated[str | None, typer.Option(metavar="N", help="Default: 11435.")] = None,
+    idle: Annotated[
+        str | None, typer.Option(metavar="5m", help="Unload after this long, or “never”.")
+    ] = None,
+    keep_warm: Annotated[
+        bool, typer.Option("--keep-warm", help="Load the model now and keep it loaded.")
+    ] = False,
+    host: Annotated[
+        str | None, typer.Option(help="Any address but loopback needs an API key.")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="PREHEAT_API_KEY", help="The key that clients must send.")
+    ] = None,
 ) -> None:
+    """Runs the endpoint for OpenAI, Anthropic and Ollama apps, without a window."""
+    parsed("--idle", idle, parse_duration)
+    number = parsed("--port", port, lambda text: parse_port(text, least=0))  # 0 takes any
+    overrides = given(port=number, idle=idle, host=host, api_key=api_key)
+    context_for_all = parsed("--ctx", context, parse_context)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     with core() as app:
-        named = app.library.resolve(text) if text else None
+        named = app.library.resolve(model) if model else None
         app.library.rescan()
-        model = named or app.selection.default_model
-        if keep_warm and not model:
+        default = named or app.selection.default_model
+        if keep_warm and not default:
             raise PreheatError(
                 "There is no model to keep warm. Name one, or run “preheat get starter”."
             )
-        app.selection.context_for_all = context
-        key = model.key if model else None
+        app.selection.context_for_all = context_for_all
+        key = default.key if default else None
         kept = (key,) if keep_warm else ()
         address = {"host": app.settings.now.host, "port": app.settings.now.port}  # for this run
         app.settings.override(chosen=key, kept=kept, serve=True, **(address | overrides))
@@ -59,7 +95,7 @@ def serve(
             app.start()
             server.take_orders()
             say(
-                f"Serving {model.name if model else 'no model yet'} at {server.url} (OpenAI "
+                f"Serving {default.name if default else 'no model yet'} at {server.url} (OpenAI "
                 f"clients: {server.url}/v1)"
             )
             said: set[str] = set()
@@ -108,7 +144,9 @@ def _print_bench(result: Bench) -> None:
     say("\n".join([steady.sentence, *result.notes]))
 
 
-def bench(text: str, as_json: bool) -> None:
+@command_line.command("bench")
+def bench(model: ModelArgument, as_json: JsonOption = False) -> None:
+    """Measures cold, cached and steady state, by phase, beside the forecast."""
     with core() as app:
-        result = app.benchmark.run(app.library.resolve(text), note)
+        result = app.benchmark.run(app.library.resolve(model), note)
     return print_json(result.as_json()) if as_json else _print_bench(result)

@@ -43,17 +43,6 @@ def _warnings(
     if found.cards:
         on_one_card = Placement((found.cards[0].name,), (len(facts.weights.dense) + 1,))
         unspilled = pace_of(inputs, found, replace(options, placement=on_one_card))
-    adviser = Adviser(
-        facts=facts,
-        size=inputs.model.size_bytes or 0,
-        tuning=tuning,
-        machine=inputs.machine,
-        fit=found,
-        footprint=inputs.footprint,
-        q8_footprint=inputs.q8_footprint,
-        one_slot_footprint=inputs.one_slot_footprint,
-        streams_experts=options.streams_experts,
-        speed=pace.generation(context) if pace else None,
-        full_speed=unspilled.generation(context) if unspilled else None,
-    )
+    speed, full_speed = (one.generation(context) if one else None for one in (pace, unspilled))
+    adviser = Adviser(inputs, tuning, found, options.streams_experts, speed, full_speed)
     return tuple(adviser.warnings())

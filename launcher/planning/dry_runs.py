@@ -100,10 +100,6 @@ class DryRunner:
             return self._current
 
     @property
-    def libraries(self) -> Path | None:
-        return self._engine.libraries
-
-    @property
     def stamp(self) -> str:
         """Changes when the engine does."""
         return self._engine.stamp

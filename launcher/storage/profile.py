@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 import platformdirs
 
@@ -10,15 +9,23 @@ from launcher import ENGINE_VERSION
 from launcher.common.parsing import parse_path
 
 BUNDLED = "bundled"
-ENGINE_LIBRARIES = (
-    "llama_cpp/lib"  # as in the wheel, because they find their dependencies from there
-)
+# As in the wheel, because they find their dependencies from there.
+ENGINE_LIBRARIES = "llama_cpp/lib"
 
 
-class Profile(NamedTuple):
-    config: Path
-    data: Path
-    cache: Path  # safe to delete
+class Profile:
+    def __init__(self, config: Path, data: Path, cache: Path) -> None:
+        self.data = data
+        self.cache = cache  # safe to delete
+        self.settings = config / "settings.json"
+        self.history = data / "history.sqlite3"
+        self.checks = data / "checks.json"
+        self.names = data / "names.json"
+        self.chats = data / "chats"
+        self.models = data / "models"
+        self.conversations = data / "conversations"
+        self.engines = data / "engines" / ENGINE_VERSION
+        self.log = data / "logs" / "preheat.log"
 
     @classmethod
     def under(cls, home: Path) -> "Profile":
@@ -31,38 +38,6 @@ class Profile(NamedTuple):
         usual = platformdirs.PlatformDirs("preheat", appauthor=False)
         return cls(usual.user_config_path, usual.user_data_path, usual.user_cache_path)
 
-    @property
-    def settings(self) -> Path:
-        return self.config / "settings.json"
-
-    @property
-    def history(self) -> Path:
-        return self.data / "history.sqlite3"
-
-    @property
-    def checks(self) -> Path:
-        return self.data / "checks.json"
-
-    @property
-    def names(self) -> Path:
-        return self.data / "names.json"
-
-    @property
-    def chats(self) -> Path:
-        return self.data / "chats"
-
-    @property
-    def models(self) -> Path:
-        return self.data / "models"
-
-    @property
-    def conversations(self) -> Path:
-        return self.data / "conversations"
-
-    @property
-    def engines(self) -> Path:
-        return self.data / "engines" / ENGINE_VERSION
-
     def engine(self, name: str | None) -> Path | None:
         """Returns the libraries of an installed engine, or None for the one that came with
         Preheat."""
@@ -72,7 +47,3 @@ class Profile(NamedTuple):
     def build(self, name: str | None) -> str:
         """Returns the engine that a setting comes to."""
         return name if name and self.engine(name) else BUNDLED
-
-    @property
-    def log(self) -> Path:
-        return self.data / "logs" / "preheat.log"

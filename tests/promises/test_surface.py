@@ -11,7 +11,8 @@ import httpx
 import pytest
 import typer
 
-from launcher.cli.commands import app as command_line
+from launcher.cli.main import add_commands
+from launcher.cli.options import command_line
 from launcher.storage.export import write_csv
 from tests.support import shapes
 from tests.support.commands import COMMAND, preheat
@@ -58,6 +59,7 @@ def _commands(command, words="preheat"):
 
 
 def declared(folder):
+    add_commands()
     write_csv(folder / "requests.csv", [])
     with (folder / "requests.csv").open(encoding="utf-8-sig") as stream:
         columns = [f"{place} {name}" for place, name in enumerate(next(csv.reader(stream)))]

@@ -26,8 +26,13 @@ def single():
     return World(limit=1)
 
 
+def commands(effects):
+    """Puts what is sent to a worker in place of its effect."""
+    return [x.command if isinstance(x, e.Send) else x for x in effects]
+
+
 def kinds(effects):
-    return [type(x.command if isinstance(x, e.Send) else x) for x in effects]
+    return list(map(type, commands(effects)))
 
 
 def reasons(effects):
@@ -418,7 +423,7 @@ def test_a_cancel_does_not_kill_a_worker_that_is_still_computing(world):
 def grow(world, name, required, wanted, **options):
     world.worker(name, e.NeedsRoom, required, wanted)
     sizing = Growing(world.capacity, world.state.instances[name].claim, **options)
-    return world.worker(name, e.GrowthSized, sizing)
+    return commands(world.worker(name, e.GrowthSized, sizing))
 
 
 @pytest.fixture
@@ -436,7 +441,7 @@ def test_a_context_takes_spare_room_first_and_an_idle_model_s_only_if_it_must(ca
     card.worker("A", e.Resized, {RAM: 1, "GPU": 4})
     assert reasons(grow(card, "A", 7000, 8192)) == ["A needed its room for a longer context"]
     assert card.worker("B", e.Exited, CRASH)[0].claim["GPU"] == 4
-    assert [effect.context for effect in card.worker("B", e.Freed)] == [8192]
+    assert [effect.context for effect in commands(card.worker("B", e.Freed))] == [8192]
 
 
 def test_a_context_waits_neither_for_a_busy_model_nor_for_a_load(card):
@@ -503,7 +508,7 @@ def test_a_grown_context_shrinks_for_another_context_even_if_it_is_kept(grown):
     grown.keep("A")
     grown.begin(3, "B")
     assert kinds(grow(grown, "B", 5000, 8192)) == [m.Shrink]
-    assert [effect.context for effect in shrunk(grown)] == [6144]
+    assert [effect.context for effect in commands(shrunk(grown))] == [6144]
 
 
 def test_a_grown_context_shrinks_for_a_kept_model(grown):

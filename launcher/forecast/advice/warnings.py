@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from launcher.common.errors import PreheatError
 from launcher.common.units import size_text
 from launcher.forecast.estimate import Advice, Fix
+from launcher.forecast.inputs import Inputs
 from launcher.forecast.machine.machine import Machine
 from launcher.forecast.memory.fit import Fit, largest_context, verdict_of
-from launcher.forecast.memory.footprint import Footprint
 from launcher.forecast.memory.placement import Placer, excess
 from launcher.forecast.time.speed import SpeedRange
 from launcher.models.model import Facts
@@ -30,17 +30,20 @@ def about_failure(error: PreheatError, tuning: Tuning) -> Advice:
 
 @dataclass(frozen=True)
 class Adviser:
-    facts: Facts
-    size: int
+    inputs: Inputs
     tuning: Tuning
-    machine: Machine
     fit: Fit
-    footprint: Footprint
-    q8_footprint: Footprint | None  # None if the model cannot take that cache, or has it already
+    streams_experts: bool
     speed: SpeedRange | None
     full_speed: SpeedRange | None  # if all of it were on the GPU
-    one_slot_footprint: Footprint | None = None  # smaller for a sliding window or a recurrent state
-    streams_experts: bool = False
+
+    @property
+    def facts(self) -> Facts:
+        return self.inputs.model.facts
+
+    @property
+    def machine(self) -> Machine:
+        return self.inputs.machine
 
     def warnings(self) -> Iterator[Advice]:
         yield from self._room()
@@ -68,6 +71,7 @@ class Adviser:
             )
 
     def _room(self) -> Iterator[Advice]:
+        size = self.inputs.model.size_bytes or 0
         verdict, free_ram = self.fit.verdict, size_text(self.machine.ram.available_bytes)
         overflows = verdict in ("spills", "streams", "too-large")
         over = excess(self.fit.buffers, self.fit.cards)
@@ -97,10 +101,10 @@ class Adviser:
                 "is a cold one. A smaller quantization would help.",
                 fixes,
             )
-        elif self.size > self.machine.ram.available_bytes:
+        elif size > self.machine.ram.available_bytes:
             yield Advice(
                 "exceeds-ram",
-                f"The file ({size_text(self.size)}) is larger than the free RAM ({free_ram}), "
+                f"The file ({size_text(size)}) is larger than the free RAM ({free_ram}), "
                 "so it cannot stay cached and every load is a cold one.",
             )
         if self.fit.cards and (overflows or over):
@@ -134,10 +138,11 @@ class Adviser:
                 f"{self._overflow()}"
             ).strip()
         placement, layers = self.fit.placement, len(self.facts.weights.dense)
-        everything = Placer(self.footprint, self.fit.buffers.context, self.fit.cards).choose(
+        footprint, context = self.inputs.footprint, self.fit.buffers.context
+        everything = Placer(footprint, context, self.fit.cards).choose(
             Tuning(gpu_layers=layers + 1)
         )
-        needed = self.footprint.buffers(self.fit.buffers.context, everything).offloaded.total
+        needed = footprint.buffers(context, everything).offloaded.total
         room = sum(card.budget or 0 for card in self.fit.cards)
         in_ram = f"{min(layers, layers + 1 - placement.gpu_layers)} of {layers} layers"
         if placement.expert_layers_in_ram and placement.gpu_layers > layers:
@@ -160,21 +165,19 @@ class Adviser:
             return ""
         if "AMD" in vendors:
             return "On Linux an AMD card silently spills any excess into system RAM (GTT)."
-        return (
-            "On Linux a CUDA load that is too large for the card fails."
-            if vendors <= {"NVIDIA", None}
-            else ""
-        )
+        if vendors <= {"NVIDIA", None}:
+            return "On Linux a CUDA load that is too large for the card fails."
+        return ""
 
     def _fixes(self) -> Iterator[Fix]:
-        context, cards = self.fit.buffers.context, self.fit.cards
+        inputs, context, cards = self.inputs, self.fit.buffers.context, self.fit.cards
         automatic = replace(self.tuning, gpu_layers=None)
-        roomy = largest_context(self.footprint, self.machine, cards, ("fits",))
+        roomy = largest_context(inputs.footprint, self.machine, cards, ("fits",))
         if roomy and roomy < context:
             yield Fix(f"Use a context of {roomy:,}", replace(automatic, context=roomy))
         leaner = (
-            (self.q8_footprint, Fix("Use a q8_0 cache", replace(automatic, kv_type="q8_0"))),
-            (self.one_slot_footprint, Fix("One request at a time", replace(automatic, slots=1))),
+            (inputs.q8_footprint, Fix("Use a q8_0 cache", replace(automatic, kv_type="q8_0"))),
+            (inputs.one_slot_footprint, Fix("One request at a time", replace(automatic, slots=1))),
         )
         for footprint, fix in leaner:
             if footprint and verdict_of(footprint, context, self.machine, cards) in (
@@ -188,7 +191,7 @@ class Adviser:
         if (
             any(self.facts.weights.experts)
             and not self.fit.placement.expert_layers_in_ram
-            and Placer(self.footprint, context, cards).all_fit(layers)
+            and Placer(inputs.footprint, context, cards).all_fit(layers)
             and sum(self.facts.weights.experts) < self.machine.ram.available_bytes
         ):
             yield Fix("Keep the experts in RAM", replace(automatic, experts="ram"))

@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.common.turns import give_way
-from launcher.library import naming
 from launcher.library.scanning.candidate import Candidate, Notice
 from launcher.library.scanning.describe import Describer
 from launcher.library.scanning.stamps import Stamps
@@ -82,11 +81,6 @@ class Scanner:
         self._describer = describer
         self._stall_seconds = stall_seconds
         self._hung: dict[Root, _RootScan] = {}
-
-    def scan(self, roots: Iterable[Root]) -> Listing:
-        """Lists the models, named as if no name had been given before."""
-        listing = self.find(roots, Stamps())
-        return replace(listing, models=naming.assign(None, listing.models).models)
 
     def find(
         self, roots: Iterable[Root], stamps: Stamps, cancelled: Callable[[], bool] = lambda: False

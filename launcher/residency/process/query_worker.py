@@ -67,11 +67,6 @@ class QueryWorker:
             "The engine does not answer. Check the drive and the GPU driver.", "stalled"
         )
 
-    @property
-    def pid(self) -> int | None:
-        worker = self._worker
-        return worker.pid if worker else None
-
     def rest(self) -> None:
         """Ends the process. The next question starts another."""
         with self._lock:
