@@ -48,9 +48,8 @@ class Endpoint:
         settings = app.settings.now
         if not is_loopback(settings.host) and not settings.api_key:
             raise PreheatError(
-                f"Listening on {settings.host} opens your models to the network, "
-                "so it needs an API key. "
-                "Set one in Settings, or in PREHEAT_API_KEY.",
+                f"Listening on {settings.host} opens your models to the network, so it needs an "
+                "API key. Set one in Settings, or in PREHEAT_API_KEY.",
                 "needs-key",
             )
         listener = _listen(settings.host, settings.port)

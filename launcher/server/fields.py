@@ -109,7 +109,7 @@ class InlineImages:
         whole, after_text = [], False
         for text in filter(None, texts):
             is_text = text not in self.images
-            whole.append("\n" * (is_text and after_text) + text)
+            whole.append(f"\n{text}" if is_text and after_text else text)
             after_text = is_text
         return "".join(whole)
 

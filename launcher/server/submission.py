@@ -13,7 +13,7 @@ from launcher.app import Preheat
 from launcher.chat.events import Finished, Logprob, Opening, Part, Piece
 from launcher.chat.formats.splitting import splitter
 from launcher.chat.history import without_images_in_results
-from launcher.chat.requests import Generate, Rerank, Work
+from launcher.chat.requests import Embed, Generate, Rerank, Work
 from launcher.common.phases import REQUEST_PHASES
 from launcher.common.units import KIB
 from launcher.models.model import Kind, Model
@@ -56,13 +56,7 @@ def client_name(request: Request) -> str:
 
 
 def _check_kind(work: Work, model: Model) -> None:
-    asked = (
-        "text"
-        if isinstance(work, Generate)
-        else "scores"
-        if isinstance(work, Rerank)
-        else "embeddings"
-    )
+    asked = {Generate: "text", Rerank: "scores", Embed: "embeddings"}[type(work)]
     kind, gives = "a chat", "text"
     if model.facts.kind == "embedding":
         kind, gives = (

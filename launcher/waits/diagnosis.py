@@ -101,10 +101,8 @@ def _reloaded(found: Evidence) -> Cause | None:
 
 
 def _paged(found: Evidence) -> Cause | None:
-    paging, smaller = (
-        found.paging,
-        "Lower the context, or use a q8_0 cache or a smaller quantization.",
-    )
+    paging = found.paging
+    smaller = "Lower the context, or use a q8_0 cache or a smaller quantization."
     if paging and paging.residence == "paged-out":
         sentence = (
             f"The system had paged {size_text(paging.displaced)} of the model out of the card."
@@ -157,7 +155,7 @@ def _why_read(record: RequestRecord) -> tuple[str, str]:
         return " Its oldest turns were dropped, so its start has changed.", "Raise the context."
     if not cached:
         return " No earlier prompt was cached.", "Shorten the prompt. The next turn will reuse it."
-    if matched == cached <= reused + 1:
+    if matched == cached and cached <= reused + 1:
         return " The rest was cached.", "Shorten what is added in each turn."
     where = (
         f" It first differs from the cached prompt at token {matched + 1:,} of {cached:,}"

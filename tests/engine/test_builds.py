@@ -128,12 +128,13 @@ def test_a_silent_engine_is_waited_for_while_it_computes(add_model, tmp_path, mo
     """As it does while a driver compiles."""
     options = EngineOptions((add_model("m", shapes.SLOW),), 4096, batch_tokens=4096)
     load = m.Load(options, m.Saving(str(tmp_path), "", 1.0), chunk_tokens=4096)
-    with closing(query_worker.QueryWorker(linger=60)) as worker:
+    monkeypatch.setattr(query_worker, "_LINGER_SECONDS", 60)
+    with closing(query_worker.QueryWorker()) as worker:
         worker.ask(load, m.Loaded)
         monkeypatch.setattr(query_worker, "_PATIENCE_SECONDS", 2.5)
         work = Generate(prompt=[5] * 1500, max_tokens=1, measuring=True)
         assert worker.ask(m.Run(1, work), m.Done).finished.prompt_tokens == 1500
-        psutil.Process(worker.pid).suspend()
+        psutil.Process(worker._worker.pid).suspend()
         with pytest.raises(PreheatError, match="does not answer"):
             worker.ask(m.Ping(), m.Pong)
 

@@ -10,12 +10,13 @@ from launcher.models.projectors import Neighbourhood
 from launcher.models.reading import read_file
 from launcher.models.synthetic import write_model
 from tests.support import shapes
+from tests.support.scanning import scan_with
 from tests.support.scripted import write_scripted
 from tests.support.vision import write_projector
 
 
 def _pairs(folder):
-    models = Scanner(Describer()).scan([Root(folder)]).models
+    models = scan_with(Scanner(Describer()), [Root(folder)]).models
     return {m.name: m.projector and m.projector.path.removeprefix(str(folder))[1:] for m in models}
 
 

@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tests.support.scanning import scan_with
 from launcher.app import Preheat
 from launcher.library.scanning import describe
 from launcher.library.scanning.candidate import candidate_at
@@ -31,7 +32,7 @@ def folder(home):
 
 
 def scan(*folders):
-    return Scanner(Describer()).scan(map(Root, folders))
+    return scan_with(Scanner(Describer()), map(Root, folders))
 
 
 def by_name(listing):
@@ -108,8 +109,8 @@ def test_an_unreadable_file_is_a_row_and_is_tried_again(folder, monkeypatch):
 
     with monkeypatch.context() as patch:  # root may read anything, so modes would not do
         patch.setattr(describe, "open", refuse, raising=False)
-        assert "permission denied" in scanner.scan([Root(folder)]).models[0].problem
-    assert scanner.scan([Root(folder)]).models[0].problem is None
+        assert "permission denied" in scan_with(scanner, [Root(folder)]).models[0].problem
+    assert scan_with(scanner, [Root(folder)]).models[0].problem is None
 
 
 @needs_links
@@ -195,7 +196,7 @@ def test_other_programs_stores_are_found_unasked(home):
         )
     )
     manifest.with_name("broken").write_text("{")
-    listing = Scanner(Describer()).scan(
+    listing = scan_with(Scanner(Describer()), 
         root for root in known_stores() if root.path.is_relative_to(home)
     )
     assert {(model.name, model.source): Path(model.path) for model in listing.models} == places
@@ -221,7 +222,7 @@ def test_a_drive_that_hangs_costs_only_its_own_models(folder, monkeypatch):
 
     monkeypatch.setattr(os, "scandir", hang)
     scanner = Scanner(Describer(), stall_seconds=1)
-    listings = [scanner.scan([Root(folder / "dead"), Root(folder / "live")]) for _ in range(2)]
+    listings = [scan_with(scanner, [Root(folder / "dead"), Root(folder / "live")]) for _ in range(2)]
     released.set()
     for listing in listings:
         assert list(by_name(listing)) == ["live"]

@@ -90,10 +90,8 @@ class _Grammar:
         required = {key for one in choices(schema, schema) for key in one.get("required", ())}
         first = later = ""
         for key in reversed(properties):
-            own, separator = (
-                self._argument(form, key, properties[key], schema),
-                form.arguments.separator,
-            )
+            own = self._argument(form, key, properties[key], schema)
+            separator = form.arguments.separator
             optional = "" if key in required else "?"
             first = self.rule(f"{own} {later}" + (f" | {first or _NOTHING}" if optional else ""))
             later = self.rule(f"({_text(separator)} {own}){optional} {later}")

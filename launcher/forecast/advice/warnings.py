@@ -79,9 +79,8 @@ class Adviser:
         if verdict == "too-large":
             yield Advice(
                 "exceeds-ram",
-                f"The context alone needs {size_text(self.fit.buffers.whole.kv)}, "
-                f"and {free_ram} of RAM "
-                "is free. The load will probably fail. Lower the context.",
+                f"The context alone needs {size_text(self.fit.buffers.whole.kv)}, and {free_ram} "
+                "of RAM is free. The load will probably fail. Lower the context.",
                 fixes,
             )
         elif verdict == "streams" and self.streams_experts:
@@ -95,10 +94,9 @@ class Adviser:
         elif verdict == "streams":
             yield Advice(
                 "exceeds-ram",
-                f"The model needs {size_text(self.fit.buffers.ram.total)} of RAM and {free_ram} "
-                "is free, "
-                "so it reads from disk as it answers. The first prompts will stall, and every load "
-                "is a cold one. A smaller quantization would help.",
+                f"The model needs {size_text(self.fit.buffers.ram.total)} of RAM and {free_ram} is "
+                "free, so it reads from disk as it answers. The first prompts will stall, and "
+                "every load is a cold one. A smaller quantization would help.",
                 fixes,
             )
         elif size > self.machine.ram.available_bytes:
@@ -119,9 +117,8 @@ class Adviser:
             if overflows or over:
                 yield Advice(
                     "wddm-paging",
-                    "On Windows a load that is too large for the card succeeds, "
-                    "then silently pages to "
-                    f"system RAM and runs many times slower. {SYSMEM_FALLBACK}",
+                    "On Windows a load that is too large for the card succeeds, then silently "
+                    f"pages to system RAM and runs many times slower. {SYSMEM_FALLBACK}",
                 )
             elif verdict == "tight":
                 yield Advice(
@@ -153,9 +150,8 @@ class Adviser:
             else ""
         )
         return (
-            f"It needs {size_text(needed)} of GPU memory and {size_text(room)} is available, "
-            f"so {in_ram} "
-            f"run from RAM{cost}. {self._overflow()}"
+            f"It needs {size_text(needed)} of GPU memory and {size_text(room)} is available, so "
+            f"{in_ram} run from RAM{cost}. {self._overflow()}"
         ).strip()
 
     def _overflow(self) -> str:

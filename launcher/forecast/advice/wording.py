@@ -156,9 +156,8 @@ def memory_lines(estimate: Estimate) -> list[str]:
     ]
     rooms.append(("RAM", buffers.ram, estimate.machine.ram.available_bytes))
     return [
-        f"{label}: {size_text(use.total)} of {size_text(room)} available "
-        f"(weights {size_text(use.weights)}, context {size_text(use.kv)}, "
-        f"compute {size_text(use.compute)})"
+        f"{label}: {size_text(use.total)} of {size_text(room)} available (weights "
+        f"{size_text(use.weights)}, context {size_text(use.kv)}, compute {size_text(use.compute)})"
         for label, use, room in rooms
         if use
     ]

@@ -57,10 +57,8 @@ class GrowingContext:
 
     def claim_at(self, context: int, kv_in_ram: bool) -> Room:
         """Returns the real buffers, and what the plan says that growing adds to each."""
-        before, after = (
-            self._planned(self.context, self.kv_in_ram),
-            self._planned(context, kv_in_ram),
-        )
+        before = self._planned(self.context, self.kv_in_ram)
+        after = self._planned(context, kv_in_ram)
 
         def grown(real: Usage, old: Usage, new: Usage) -> Usage:
             kv = max(0, real.kv + new.kv - old.kv)

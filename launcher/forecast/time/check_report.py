@@ -21,11 +21,9 @@ class Line(NamedTuple):
 
 def check_lines(check: Check, card: Card | None, cores: int) -> list[Line]:
     """`card` is None for the CPU."""
-    card, ram, read = (
-        card and replace(card, check=None),
-        ram_rates(cores, None),
-        check.bytes_per_token,
-    )
+    card = card and replace(card, check=None)
+    ram = ram_rates(cores, None)
+    read = check.bytes_per_token
     operations = (check.operations_per_token, 0.0)
     traffic = Traffic(0 if card else read, read if card else 0, check.layers, operations)
     pace = Pace(traffic=traffic, ram=ram, gpu=card_rates(card, ram) if card else None)

@@ -62,10 +62,8 @@ def _places(home: Path) -> Iterator[tuple[str, list[Path]]]:
 
     cache = folder("XDG_CACHE_HOME", ".cache")
     if sys.platform == "win32":
-        roaming, local = (
-            folder("APPDATA", "AppData/Roaming"),
-            folder("LOCALAPPDATA", "AppData/Local"),
-        )
+        roaming = folder("APPDATA", "AppData/Roaming")
+        local = folder("LOCALAPPDATA", "AppData/Local")
         llama_cache, services, ollama_app = local, [], local / "Ollama"
     else:
         roaming = local = folder("XDG_DATA_HOME", ".local/share")

@@ -19,8 +19,7 @@ R = TypeVar("R", bound=Reply)
 
 
 class QueryWorker:
-    def __init__(self, engine: Path | None = None, linger: float = _LINGER_SECONDS) -> None:
-        self._linger = linger
+    def __init__(self, engine: Path | None = None) -> None:
         self._engine = engine
         self._lock = threading.Lock()
         self._worker: WorkerProcess | None = None
@@ -39,7 +38,7 @@ class QueryWorker:
                 self._worker = WorkerProcess(lambda _, reply: replies.put(reply), self._engine)
             self._worker.send(command)
             reply = self._answer(self._worker)
-            self._timer = threading.Timer(self._linger, self.rest)
+            self._timer = threading.Timer(_LINGER_SECONDS, self.rest)
             self._timer.daemon = True
             self._timer.start()
         if isinstance(reply, Failed):

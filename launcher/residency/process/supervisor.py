@@ -239,10 +239,8 @@ class Supervisor:
         return [structs.replace(one, pid=pids.get(one.path)) for one in holdings]
 
     def _size_growth(self, effect: e.SizeGrowth) -> None:
-        resident, holdings = (
-            self._runners[effect.generation].resident,
-            self._with_pids(effect.holdings),
-        )
+        resident = self._runners[effect.generation].resident
+        holdings = self._with_pids(effect.holdings)
         assert resident
         self._elsewhere(
             partial(self._planner.size_growth, resident, effect.wanted, holdings),

@@ -102,17 +102,13 @@ class _Events:
     def _call(self, call: ToolCall) -> Iterator[Json]:
         yield from self._close()
         tool = self._tools.get(call.name, {})
-        kind, key, value = (
-            "function_call",
-            "arguments",
-            json.dumps(call.arguments, ensure_ascii=False),
-        )
+        kind = "function_call"
+        key = "arguments"
+        value = json.dumps(call.arguments, ensure_ascii=False)
         if tool.get("type") == "custom":
-            kind, key, value = (
-                "custom_tool_call",
-                "input",
-                str(call.arguments.get(CUSTOM_INPUT, "")),
-            )
+            kind = "custom_tool_call"
+            key = "input"
+            value = str(call.arguments.get(CUSTOM_INPUT, ""))
         item = {"id": _id("fc"), "type": kind, "call_id": call.id, "name": call.name}
         item |= {"namespace": tool["namespace"]} if tool.get("namespace") else {}
         yield self._added({**item, key: ""})

@@ -63,13 +63,9 @@ class _Reply:
         return {**self._head, "choices": [choice]}
 
     def last(self, *, called: bool = False, **fields: Any) -> Json:
-        reason = (
-            "length"
-            if self.submission.finished.reason == "length"
-            else "tool_calls"
-            if called
-            else "stop"
-        )
+        reason = "tool_calls" if called else "stop"
+        if self.submission.finished.reason == "length":
+            reason = "length"
         return {**self.choice(reason, **fields), "timings": self.submission.timings()}
 
     def usage(self) -> Json:

@@ -141,10 +141,8 @@ class ChatTab(QWidget):
         if model is None:
             self.used.setText("")
             return
-        tuning, live = (
-            self._app.selection.tuning_of(model),
-            self._sending and self._sending.answer.tokens,
-        )
+        tuning = self._app.selection.tuning_of(model)
+        live = self._sending and self._sending.answer.tokens
         limit = tuning.context_for(model.facts) if tuning.context else longest_context(model.facts)
         used = live or next((turn.tokens for turn in reversed(self.turns) if turn.tokens), 0)
         self.used.setText(f"{used:,} of {limit:,} tokens")

@@ -29,9 +29,8 @@ from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.switch import Switch
 
 _RPC_WARNING = (
-    "llama.cpp's makers call RPC a fragile and insecure proof of concept. "
-    "It has no password and no "
-    "encryption. Never run it on an open network or in a sensitive environment."
+    "llama.cpp's makers call RPC a fragile and insecure proof of concept. It has no password and "
+    "no encryption. Never run it on an open network or in a sensitive environment."
 )
 
 

@@ -115,17 +115,15 @@ class ForecastTab(QWidget):
             row(self._memory_basis, self.grows, grow=self._memory_basis),
         )
         self._curves_card = card(self.curves, grow=self.curves)
-        form, imagined = (
-            card(self._form),
-            card(
-                Label(
-                    "Forecast for other hardware. While any is chosen, the context and the "
-                    "settings that you try are not saved.",
-                    muted=True,
-                    wrap=True,
-                ),
-                self.what_if,
+        form = card(self._form)
+        imagined = card(
+            Label(
+                "Forecast for other hardware. While any is chosen, the context and the "
+                "settings that you try are not saved.",
+                muted=True,
+                wrap=True,
             ),
+            self.what_if,
         )
         toggles = []
         places = column(), column()
@@ -203,10 +201,8 @@ class ForecastTab(QWidget):
                 "bad" if model else "muted",
             )
             return
-        tuning, what_if = (
-            self._imagined.get(model.path, app.selection.tuning_of(model)),
-            self.what_if.value,
-        )
+        tuning = self._imagined.get(model.path, app.selection.tuning_of(model))
+        what_if = self.what_if.value
         receive = partial(self._receive, what_if)
         publish = self._background.on_gui(receive)
 

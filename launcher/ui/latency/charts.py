@@ -81,10 +81,8 @@ class LatencyCharts(QWidget):
         self.canvas.ci.layout.setColumnStretchFactor(1, 2)
         self.canvas.ci.layout.setRowStretchFactor(0, 3)
         self.canvas.ci.layout.setRowStretchFactor(1, 2)
-        self.waits, self.compared = (
-            _Stack(self._waits, horizontal=False),
-            _Stack(self._compared, horizontal=True),
-        )
+        self.waits = _Stack(self._waits, horizontal=False)
+        self.compared = _Stack(self._compared, horizontal=True)
         self.marks = pg.ScatterPlotItem(size=10, pen=pg.mkPen(None))
         self._waits.addItem(self.marks)
         self.speeds = pg.ScatterPlotItem(size=6, pen=pg.mkPen(None))
@@ -181,10 +179,8 @@ class LatencyCharts(QWidget):
     def _display_waits(self, records: Sequence[RequestRecord], slots: int) -> None:
         """On a logarithmic scale a bar is divided by its phases' shares."""
         waits = [record.wait for record in records if record.wait] or [1.0]
-        axis, floor = (
-            self._waits.getAxis("left"),
-            10 ** math.floor(math.log10(max(min(waits), 0.002) / 2)),
-        )
+        axis = self._waits.getAxis("left")
+        floor = 10 ** math.floor(math.log10(max(min(waits), 0.002) / 2))
         self.is_logarithmic = max(waits) > _LINEAR_RANGE * min(waits)
 
         def height(seconds: float) -> float:

@@ -29,10 +29,8 @@ class _Entry(QWidget):
     def __init__(self, app: Preheat, background: Background, order: Order) -> None:
         super().__init__()
         self._running = False
-        self._status, self._bar = (
-            Label(muted=True, wrap=True),
-            QProgressBar(textVisible=False, maximum=1000),
-        )
+        self._status = Label(muted=True, wrap=True)
+        self._bar = QProgressBar(textVisible=False, maximum=1000)
         self._bar.setAccessibleName("Download progress")
         self._toggle = button(
             "Pause", lambda: (app.downloads.pause if self._running else app.downloads.start)(order)

@@ -160,10 +160,8 @@ class Header(QWidget):
 
     def refresh(self, *_: object) -> None:
         app, model = self._app, self._model()
-        status, settings = (
-            app.residents.snapshot.of(model.path if model else None),
-            app.settings.now,
-        )
+        status = app.residents.snapshot.of(model.path if model else None)
+        settings = app.settings.now
         words, cold = describe_state(app, model), status.stage == "cold"
         if self.isVisible():
             self._foresee(model if cold and not status.kept else None)

@@ -152,10 +152,8 @@ class Messages(Callout):
                 ("Let it grow", partial(app.selection.tune, model, replace(tuning, context=None)))
             ]
         elif outcome.resident.kv_in_ram:
-            bound, text = (
-                "spilled",
-                f"{context} has outgrown the GPU and is in RAM, so replies are slower.",
-            )
+            bound = "spilled"
+            text = f"{context} has outgrown the GPU and is in RAM, so replies are slower."
         else:
             return
         if (note := (outcome.resident.pid, bound)) not in self._context_notes:

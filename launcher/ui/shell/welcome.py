@@ -28,8 +28,7 @@ class Welcome(QWidget):
         ]
         footnote = Label(
             "Have models already? Drop their folder on this window. Those of LM Studio, Ollama, "
-            "Jan, "
-            "GPT4All, llama.cpp and Hugging Face appear by themselves.",
+            "Jan, GPT4All, llama.cpp and Hugging Face appear by themselves.",
             muted=True,
             wrap=True,
         )

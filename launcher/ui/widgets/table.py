@@ -34,11 +34,9 @@ _MOST_DRAWN = 200  # cells that are kept as pictures
 _SELECTED = QStyle.StateFlag.State_Selected
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 # Looked up once: the view asks for every role of every cell, and Qt's enums are slow to reach.
-_DISPLAY, _TOOLTIP, _ACCESSIBLE = (
-    int(Qt.ItemDataRole.DisplayRole),
-    int(Qt.ItemDataRole.ToolTipRole),
-    int(Qt.ItemDataRole.AccessibleTextRole),
-)
+_DISPLAY = int(Qt.ItemDataRole.DisplayRole)
+_TOOLTIP = int(Qt.ItemDataRole.ToolTipRole)
+_ACCESSIBLE = int(Qt.ItemDataRole.AccessibleTextRole)
 
 
 class Cell(NamedTuple):
@@ -151,10 +149,8 @@ class _Painter(QStyledItemDelegate):
         painter.drawPixmap(rect, drawn[1])
 
     def _draw(self, painter: QPainter, cell: Cell, area: QRect) -> None:
-        upper, lower = (
-            area.adjusted(0, 0, 0, -area.height() // 2),
-            area.adjusted(0, area.height() // 2, 0, 0),
-        )
+        upper = area.adjusted(0, 0, 0, -area.height() // 2)
+        lower = area.adjusted(0, area.height() // 2, 0, 0)
         painter.setFont(self._badge if cell.badge else self._strong if cell.strong else self._plain)
         if cell.dot:
             paint_dot(painter, upper.left() + 4, upper.center().y() + 1, cell.dot)
