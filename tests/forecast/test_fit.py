@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +18,7 @@ from launcher.forecast.memory.footprint import Footprint
 from launcher.forecast.memory.placement import excess
 from launcher.hardware.types import Gpu, Link, Ram
 from launcher.models.layout import Buffers, EngineDevice, Usage
-from launcher.models.model import Facts, Weights
+from launcher.models.model import Facts, Model, Weights
 from launcher.models.tuning import Tuning
 
 RAM = Ram(32 * GIB, 24 * GIB)
@@ -141,9 +143,14 @@ def test_an_overfilled_card_is_worded_for_its_system_and_each_fix_fits(system, v
     model, tuning = footprint(dense=30 * MIB, experts=400 * MIB), Tuning(gpu_layers=41)
     where = Machine(system, RAM, (Card(name="G", label="card", vendor=vendor, total=12 * GIB),))
     found = fit(model, 4096, where, tuning)
-    adviser = Adviser(
-        Facts(weights=model.weights), 1, tuning, where, found, model, None, None, None
+    inputs = SimpleNamespace(
+        model=Model("m", (), 1, "", "", Facts(weights=model.weights)),
+        machine=where,
+        footprint=model,
+        q8_footprint=None,
+        one_slot_footprint=None,
     )
+    adviser = Adviser(inputs, tuning, found, False, None, None)
     warnings = list(adviser.warnings())
     assert words in warnings[-1].message
     assert [fix.tuning.experts for fix in warnings[0].fixes] == ["ram", "auto"]

@@ -10,7 +10,6 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.support.scanning import scan_with
 from launcher.app import Preheat
 from launcher.library.scanning import describe
 from launcher.library.scanning.candidate import candidate_at
@@ -19,6 +18,7 @@ from launcher.library.scanning.scan import Scanner
 from launcher.library.scanning.stores import Root, known_stores
 from launcher.models.synthetic import write_model
 from tests.support import shapes
+from tests.support.scanning import scan_with
 
 needs_links = pytest.mark.skipif(
     sys.platform == "win32", reason="links need a privilege on Windows"
@@ -196,8 +196,8 @@ def test_other_programs_stores_are_found_unasked(home):
         )
     )
     manifest.with_name("broken").write_text("{")
-    listing = scan_with(Scanner(Describer()), 
-        root for root in known_stores() if root.path.is_relative_to(home)
+    listing = scan_with(
+        Scanner(Describer()), [root for root in known_stores() if root.path.is_relative_to(home)]
     )
     assert {(model.name, model.source): Path(model.path) for model in listing.models} == places
     assert "ollama pull f:broken" in listing.notices[0]
@@ -222,7 +222,9 @@ def test_a_drive_that_hangs_costs_only_its_own_models(folder, monkeypatch):
 
     monkeypatch.setattr(os, "scandir", hang)
     scanner = Scanner(Describer(), stall_seconds=1)
-    listings = [scan_with(scanner, [Root(folder / "dead"), Root(folder / "live")]) for _ in range(2)]
+    listings = [
+        scan_with(scanner, [Root(folder / "dead"), Root(folder / "live")]) for _ in range(2)
+    ]
     released.set()
     for listing in listings:
         assert list(by_name(listing)) == ["live"]
