@@ -203,9 +203,9 @@ def _vram(text: str) -> int:
 
 @command_line.command("estimate")
 def estimate(
-    text: Annotated[
+    model: Annotated[
         str,
-        typer.Argument(metavar="MODEL", help="A path, a listed name, a Hub reference or a URL."),
+        typer.Argument(help="A path, a listed name, a Hub reference or a URL."),
     ],
     context: ContextOption = None,
     kv_type: Annotated[
@@ -254,14 +254,14 @@ def estimate(
     prompt = parsed("--prompt", prompt_text, parse_prompt_length)
     with core() as app:
         count_running_models(app)
-        model = app.library.find(text) if _is_remote(text) else app.library.resolve(text)
-        if model:
+        local = app.library.find(model) if _is_remote(model) else app.library.resolve(model)
+        if local:
             tuning = _holding(
-                replace(app.selection.tuning_of(model), **changes), prompt, model.facts
+                replace(app.selection.tuning_of(local), **changes), prompt, local.facts
             )
-            found = app.forecasts.estimate(model, tuning, what_if)
+            found = app.forecasts.estimate(local, tuning, what_if)
         else:
-            catalogue = app.remote.catalogue(_reference(app, text))
+            catalogue = app.remote.catalogue(_reference(app, model))
             tuning = _holding(replace(Tuning(), **changes), prompt, Facts())
             if not catalogue.one_file_named:
                 comparison = _compare(app, catalogue, tuning, what_if)
@@ -276,15 +276,15 @@ def estimate(
 
 @command_line.command("get")
 def get(
-    text: Annotated[
+    reference: Annotated[
         str, typer.Argument(metavar="REF", help="“starter”, a Hub reference or a URL.")
     ],
 ) -> None:
     """Downloads a model and prints its path. Run it again to resume."""
     with core() as app:
         offer = None
-        if unquote(text).lower() not in ("starter", STARTER_REPOSITORY.lower()):
-            offer, reason = app.remote.choose(_reference(app, text))
+        if unquote(reference).lower() not in ("starter", STARTER_REPOSITORY.lower()):
+            offer, reason = app.remote.choose(_reference(app, reference))
             if reason:
                 note(reason)
         order = app.downloads.order(offer)

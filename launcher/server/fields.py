@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from launcher.chat import pictures
 from launcher.chat.events import Logprob
 from launcher.chat.history import left_out
-from launcher.chat.requests import Tools, image_mark
+from launcher.chat.requests import Generate, Tools, image_mark
 from launcher.common.errors import PreheatError
 from launcher.server import wire
 from launcher.server.errors import invalid, unsupported
@@ -27,6 +28,13 @@ _ROLES = {"developer": "system", "function": "tool", "model": "assistant", "ipyt
 
 def stops(given: str | list[str]) -> tuple[str, ...]:
     return tuple(filter(None, [given] if isinstance(given, str) else given))
+
+
+def with_template_options(work: Generate, options: Json) -> Generate:
+    """Adds `chat_template_kwargs`, in which clients also switch thinking on and off."""
+    switch = options.get("enable_thinking", options.get("thinking"))
+    thinking = switch if isinstance(switch, bool) else work.thinking
+    return replace(work, template_options=options, thinking=thinking)
 
 
 def thinking_for(effort: str | None) -> Json:

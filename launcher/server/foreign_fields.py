@@ -22,6 +22,7 @@ _REFUSED = {  # with the next step
     "bad_words": "Use “logit_bias”.",
     "min_tokens": "Use “ignore_eos” with “max_tokens”.",
     "lora": "Name a model that has the adapter.",
+    "chat_template_kwargs": "Send it to /v1/chat/completions or /v1/messages.",
     "chat_template": "Build the prompt, and send it to /v1/completions.",
     "web_search_options": "Give the model a search tool of your own.",
     "max_tokens_per_doc": "Send “truncate”: true.",

@@ -23,7 +23,7 @@ def test_a_game_pages_the_model_out_and_keep_warm_brings_it_back(rpc, add_model,
     win32, events, step = FakeWin32(monkeypatch, name=host), [], scheduler.schedule
     monkeypatch.setattr(
         scheduler,
-        "step",
+        "schedule",
         lambda state, event, now: events.append(type(event).__name__) or step(state, event, now),
     )
     with Preheat(hardware=Hardware(Windows())) as app:

@@ -73,7 +73,7 @@ def test_a_kill_at_any_point_leaves_one_whole_model_with_its_name_and_settings(a
         assert any(whole), "even if Preheat never runs again"
         with Preheat() as restarted:
             (found,) = restarted.library.rescan().models
-            assert (found.name, restarted.tuning_of(found).context) == ("m", 512)
+            assert (found.name, restarted.selection.tuning_of(found).context) == ("m", 512)
             assert contents(found.all_files) == wanted
             assert len(files_in(fast, app.profile.models)) == len(wanted)
         places.append(Path(found.path).is_relative_to(fast))

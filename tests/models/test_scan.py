@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from launcher.app import Preheat
-from launcher.library.scanning import describe
 from launcher.library.scanning.candidate import candidate_at
 from launcher.library.scanning.describe import Describer
 from launcher.library.scanning.scan import Scanner
 from launcher.library.scanning.stores import Root, known_stores
+from launcher.models import reading
 from launcher.models.synthetic import write_model
 from tests.support import shapes
 from tests.support.scanning import scan_with
@@ -108,7 +108,7 @@ def test_an_unreadable_file_is_a_row_and_is_tried_again(folder, monkeypatch):
         raise PermissionError(13, "Permission denied")
 
     with monkeypatch.context() as patch:  # root may read anything, so modes would not do
-        patch.setattr(describe, "open", refuse, raising=False)
+        patch.setattr(reading, "open", refuse, raising=False)
         assert "permission denied" in scan_with(scanner, [Root(folder)]).models[0].problem
     assert scan_with(scanner, [Root(folder)]).models[0].problem is None
 

@@ -32,7 +32,7 @@ _STAND_INS = {
 }
 # llama-server answers to any name. These are the ones that its tests ask for.
 _NAMES = ("test", "gpt-4.1", "gpt-3.5-turbo-instruct", "codellama70b", "text-embedding-3-small")
-_WITHOUT_VERSION = ("/chat/completions", "/rerank")
+_WITHOUT_VERSION = ("/chat/completions", "/responses", "/rerank")
 
 
 def pytest_collection_modifyitems(items):
@@ -65,6 +65,7 @@ def _serve(server, folder, running):
     app.selection.tune(model, Tuning(context=server.n_ctx // server.n_slots, slots=server.n_slots))
     sampling = CheckedSampling(seed=server.seed, temperature=server.temperature)
     app.settings.update(port=0, chosen=model.key, sampling={model.key: sampling})
+    app.settings.update(ignore_unusable_tools=True)  # as llama-server does
     endpoint = running.enter_context(closing(Endpoint(app)))
     server.server_port = int(endpoint.url.rpartition(":")[2])
 

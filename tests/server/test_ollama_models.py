@@ -116,7 +116,7 @@ def test_the_plan_has_the_adapter_where_the_engine_puts_it(
     )
     with caplog.at_level(logging.INFO):
         pid = (
-            app.residents.submit(tuned, generate(tokens=1), "test", tuning=tuning)
+            app.residents.submit(tuned, generate(tokens=1), "test", exactly=tuning)
             .wait()
             .resident.pid
         )

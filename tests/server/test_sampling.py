@@ -102,3 +102,41 @@ def test_a_thought_is_closed_when_its_budget_is_spent(script, anthropic_client):
     )
     assert [block.type for block in reply.content] == ["thinking", "text"]
     assert reply.content[0].thinking == thought[:15]
+
+
+@pytest.mark.parametrize(
+    ("last", "fields", "status"),
+    [
+        ("user", {"add_generation_prompt": True, "continue_final_message": False}, 200),
+        ("assistant", {"add_generation_prompt": False, "continue_final_message": True}, 200),
+        ("assistant", {"add_generation_prompt": True}, 400),
+        ("assistant", {"continue_final_message": False}, 400),
+        ("user", {"add_generation_prompt": False}, 400),
+        ("user", {"continue_final_message": True}, 400),
+    ],
+)
+def test_a_wish_about_the_last_turn_is_honoured_or_refused(tiny, http, last, fields, status):
+    body = {"messages": [*HELLO, {"role": last, "content": "Hi"}], "max_tokens": 1, **fields}
+    reply = http.post("/v1/chat/completions", json=body)
+    assert (reply.status_code, reply.headers.get("x-preheat-ignored")) == (status, None)
+
+
+def test_the_schema_within_json_schema_goes_before_one_beside_it(tiny, http):
+    wanted = {
+        "type": "json_schema",
+        "json_schema": {"schema": {"const": 1}},
+        "schema": {"const": 2},
+    }
+    body = {"messages": HELLO, "response_format": wanted}
+    reply = http.post("/v1/chat/completions", json=body).json()
+    assert reply["choices"][0]["message"]["content"] == "1"
+
+
+def test_template_options_reach_the_template_on_anthropic_s_route(script, http):
+    script("Hi", template="{{ extra }}{% for one in messages %}{{ one.content }}{% endfor %}")
+
+    def count(**fields):
+        body = {"messages": HELLO, **fields}
+        return http.post("/v1/messages/count_tokens", json=body).json()["input_tokens"]
+
+    assert count(chat_template_kwargs={"extra": "!!!"}) == count() + 3

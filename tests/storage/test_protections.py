@@ -130,7 +130,7 @@ def test_a_model_that_moved_meanwhile_keeps_its_settings(app, tiny):
         restarted.library.rescan()
         edit(whole)
         restarted.settings.reload()
-        assert restarted.tuning_of(restarted.library.resolve("tiny")).context == 512
+        assert restarted.selection.tuning_of(restarted.library.resolve("tiny")).context == 512
 
 
 @pytest.mark.engine

@@ -94,6 +94,7 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
     output_config: Json = {}  # noqa: RUF012
     output_format: Json = {}  # noqa: RUF012
     metadata: Json = {}  # noqa: RUF012
+    chat_template_kwargs: Json = {}  # noqa: RUF012
 
     @property
     def hosted_tools(self) -> list[str]:
@@ -105,7 +106,7 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
         turns = [turn for message in self.messages for turn in _turns(message, inline_images)]
         wanted = object_in(self.output_config, "format") or self.output_format
         switch = self.thinking.type
-        return Generate(
+        work = Generate(
             messages=[{"role": "system", "content": system}, *turns] if system else turns,
             images=inline_images.images,
             tools=[fields.tool(t, "input_schema") for t in self.tools if not _is_hosted(t)] or None,
@@ -123,3 +124,4 @@ class Messages(CheckedSampling, frozen=True, kw_only=True):
             max_tokens=self.max_tokens,
             stop=fields.stops(self.stop_sequences),
         )
+        return fields.with_template_options(work, self.chat_template_kwargs)

@@ -32,7 +32,7 @@ class Format(Struct):
     schema: Json | None = None
 
     def wanted(self) -> Json | None:
-        schema = self.schema if self.schema is not None else (self.json_schema or {}).get("schema")
+        schema = (self.json_schema or {}).get("schema", self.schema)
         if self.type == "text":
             return None
         if self.type == "json_object" and schema is None:
@@ -134,17 +134,27 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
     chat_template_kwargs: Json = {}  # noqa: RUF012
     logprobs: bool = False
     top_logprobs: Alternatives = 0
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
 
     def work(self) -> Generate:
+        continues = self.messages[-1].role == "assistant"
+        if (
+            self.continue_final_message is (not continues)
+            or self.add_generation_prompt is continues
+        ):
+            raise invalid(
+                "A last message of the assistant's is always continued, and any other is answered. "
+                "Leave “continue_final_message” and “add_generation_prompt” out."
+            )
         if self.functions:
             raise unsupported("the old “functions” field", "Use “tools”.")
         if set(self.modalities) - {"text"}:
             raise unsupported("output other than text", "Leave “modalities” out.")
         if self.grammar and self.tools and self.tool_choice != "none":
             raise invalid("A reply under a “grammar” cannot call tools. Leave one of them out.")
-        inline_images, options = InlineImages(), self.chat_template_kwargs
+        inline_images = InlineImages()
         budget = self.reasoning_budget_tokens
-        switch = options.get("enable_thinking", options.get("thinking"))
         work = replace(
             self._common(),
             messages=[message.neutral(inline_images) for message in self.messages],
@@ -152,12 +162,11 @@ class ChatCompletion(Completion, frozen=True, kw_only=True):
             tools=fields.function_tools(self.tools),
             strict_tools=fields.strict_names(self.tools),
             parallel_calls=self.parallel_tool_calls,
-            template_options=options,
             thinking_budget=budget if budget >= 0 else None,
             logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             **fields.thinking_for(self.reasoning_effort),
         )
-        work = replace(work, thinking=switch) if isinstance(switch, bool) else work
+        work = fields.with_template_options(work, self.chat_template_kwargs)
         return replace(work, **tool_choice(self.tool_choice))
 
 

@@ -56,6 +56,11 @@ class _Reply:
             "model": submission.model.name,
         }
 
+    def first(self) -> Json:
+        """Returns the chunk that opens a chat's stream, which has only the role."""
+        delta = {"role": "assistant", "content": None}
+        return {**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+
     def choice(self, finish_reason: str | None = None, **fields: Any) -> Json:
         taken = self.submission.take_logprobs()
         logprobs = self._logprobs(taken) if taken else None
@@ -103,16 +108,16 @@ async def chat(request: Request) -> Response:
     reply = _Reply(submission, "chatcmpl", kind, lambda taken: {"content": logprob_entries(taken)})
 
     async def chunks() -> AsyncIterator[Json]:
-        calls, role = 0, {"role": "assistant"}
+        yield reply.first()
+        calls = 0
         async for part in submission.parts():
             if isinstance(part, ToolCall):
-                yield reply.choice(delta={**role, "tool_calls": [{"index": calls, **_call(part)}]})
+                yield reply.choice(delta={"tool_calls": [{"index": calls, **_call(part)}]})
                 calls += 1
             else:
                 key = "content" if isinstance(part, Text) else "reasoning_content"
-                yield reply.choice(delta={**role, key: part.text})
-            role = {}
-        yield reply.last(called=calls > 0, delta=role)
+                yield reply.choice(delta={key: part.text})
+        yield reply.last(called=calls > 0, delta={})
 
     if body.stream:
         return reply.stream(chunks(), body, request)
