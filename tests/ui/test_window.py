@@ -113,7 +113,7 @@ def test_the_list_sorts_filters_and_notices_new_and_dropped_files(app, add_model
     user.qtbot.keyClick(table, Qt.Key.Key_Up)
     app.settings.close()
     with Preheat() as restarted:
-        assert restarted.chosen.name == "c-small"
+        assert restarted.selection.chosen.name == "c-small"
     user.qtbot.keyClicks(user.window.my_models.filter, "q8 folder")
     assert column(table) == ["d"]
 
