@@ -24,7 +24,7 @@ from launcher.common.units import MIB, size_text
 from launcher.hardware.probe import Hardware
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.header import read_header
-from launcher.worker.experts.usage import Usage
+from launcher.worker.experts.usage import ExpertUsage
 from tests.support.shapes import mixture
 
 # The experts of Qwen3 30B-A3B, in half as many layers with half as many each.
@@ -117,7 +117,7 @@ def _ask(server: Server, seed: int, *, warm: bool = False, touch_memory: bool = 
 
 def _spread_of_routers() -> float:
     (notes,) = (WORK / "preheat/cache/experts").iterdir()
-    return len(Usage(str(notes)).scores) / (_SHAPE.layers * _SHAPE.keys["expert_count"])
+    return len(ExpertUsage(str(notes)).scores) / (_SHAPE.layers * _SHAPE.keys["expert_count"])
 
 
 def main() -> None:

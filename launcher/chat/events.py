@@ -30,7 +30,7 @@ class Logprob(Struct, frozen=True):
     likeliest: list[tuple[bytes, float]] = []
 
 
-class Opening(Struct, frozen=True):
+class ReplyStart(Struct, frozen=True):
     """Holds what is known of a reply when its first token comes."""
 
     reading: Reading | None = None  # a raw prompt has none
@@ -42,7 +42,7 @@ class Piece(Struct, frozen=True):
     """The text of one token, as the model wrote it. A `Splitter` makes parts of these."""
 
     text: str
-    opening: Opening | None = None  # only the first has one
+    opening: ReplyStart | None = None  # only the first has one
     logprob: Logprob | None = None
 
 

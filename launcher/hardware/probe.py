@@ -30,7 +30,7 @@ class Platform(Protocol):
     def holders(self) -> dict[str, list[Holder]]: ...
 
 
-class Cached(NamedTuple):
+class CachedBytes(NamedTuple):
     """Says how much of a model is in the page cache."""
 
     size: int
@@ -83,7 +83,7 @@ class Hardware:
             return [one.mountpoint for one in found if "rw" in one.opts.split(",")]
         return []
 
-    def cached(self, files: Sequence[str]) -> Cached | None:
+    def cached(self, files: Sequence[str]) -> CachedBytes | None:
         size, exact = 0, True
         try:
             for path in files:
@@ -92,7 +92,7 @@ class Hardware:
                 size += sampled_cached_bytes(path) if known is None else known
         except OSError:
             return None
-        return Cached(size, exact)
+        return CachedBytes(size, exact)
 
     def evict(self, files: Sequence[str]) -> bool:
         """Tries to make the files cold, and says whether they now are."""

@@ -22,13 +22,13 @@ _ABOUT_THE_UPLOAD = re.compile(
 )
 
 
-class Card(Struct, frozen=True):
+class ModelCard(Struct, frozen=True):
     license: str | None = None
     updated: str | None = None  # a date, as 2026-01-31
     readme: RemoteFile | None = None
 
 
-def card_of(data: Any, tags: Any, modified: Any, readme: RemoteFile | None) -> Card:
+def card_of(data: Any, tags: Any, modified: Any, readme: RemoteFile | None) -> ModelCard:
     """Publishers fill these fields freely, so any of them may be of any type."""
     data = data if isinstance(data, dict) else {}
     tagged = (
@@ -39,7 +39,7 @@ def card_of(data: Any, tags: Any, modified: Any, readme: RemoteFile | None) -> C
         stated = data.get("license_name") or stated
     licence = ", ".join(map(str, stated)) if isinstance(stated, list) else str(stated)
     date = re.match(r"\d{4}-\d\d-\d\d", str(modified))
-    return Card(printable(licence[:100]) or None, date[0] if date else None, readme)
+    return ModelCard(printable(licence[:100]) or None, date[0] if date else None, readme)
 
 
 def summary_of(markdown: str) -> str | None:
@@ -65,7 +65,7 @@ def summary_of(markdown: str) -> str | None:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST].rpartition(' ')[0]}…"
 
 
-def fetch_summary(client: HubClient, card: Card) -> str | None:
+def fetch_summary(client: HubClient, card: ModelCard) -> str | None:
     if card.readme and card.readme.size:
         with (
             suppress(PreheatError),

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from launcher.common.errors import PreheatError
-from launcher.hub.card import Card, card_of
+from launcher.hub.card import ModelCard, card_of
 from launcher.hub.client import HubClient
 from launcher.hub.download import remeasured
 from launcher.hub.labels import labels_of
@@ -57,7 +57,7 @@ class Catalogue(NamedTuple):
     projectors: tuple[Offer, ...] = ()
     one_file_named: bool = False  # rather than a repository or a folder
     others: tuple[tuple[str, Kind], ...] = ()  # the names of files that are no models
-    card: Card = Card()
+    card: ModelCard = ModelCard()
     active_share: float | None = None  # of the parameters, for each token, if that is known
 
 

@@ -17,7 +17,7 @@ from launcher.common.files import locked
 from launcher.common.signal import Signal
 from launcher.hub.offer import Offer
 from launcher.library.library import Library
-from launcher.storage.downloads import DownloadFile, Order
+from launcher.storage.downloads import DownloadFile, DownloadOrder
 from launcher.storage.profile import Profile
 
 _log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _VERSIONS = 3  # of a file that keeps changing, before the download gives up
 
 @dataclass(frozen=True)
 class Transfer:
-    order: Order
+    order: DownloadOrder
     state: Literal["running", "paused", "failed", "done"] = "paused"
     activity: str = "connecting"
     done: int = 0
@@ -46,21 +46,21 @@ class Downloads:
     def __init__(self, profile: Profile, library: Library, notify: Callable[[str], None]) -> None:
         self._file = DownloadFile(profile.data / "downloads.json", notify)
         self._library = library
-        self._latest: dict[Order, Order] = {}  # as the server last had its files
-        self._runs: dict[Order, tuple[threading.Thread, threading.Event]] = {}
+        self._latest: dict[DownloadOrder, DownloadOrder] = {}  # as the server last had its files
+        self._runs: dict[DownloadOrder, tuple[threading.Thread, threading.Event]] = {}
         stored = self._file.read()
         self.rate = stored.rate  # bytes/s of the last download
         self.transfers = {order: Transfer(order) for order in stored.unfinished}
         self.changed: Signal[[Transfer]] = Signal()
 
-    def order(self, offer: Offer | None) -> Order:
+    def order(self, offer: Offer | None) -> DownloadOrder:
         if offer and offer.problem:
             raise PreheatError(offer.problem)
-        order = Order(str(self._library.download_folder), offer)
+        order = DownloadOrder(str(self._library.download_folder), offer)
         running = (t.order for t in tuple(self.transfers.values()) if t.state == "running")
         return next((one for one in running if one.path == order.path), order)
 
-    def start(self, order: Order) -> None:
+    def start(self, order: DownloadOrder) -> None:
         """Begins a download, or resumes one."""
         earlier = self._runs.get(order)
         if earlier and earlier[0].is_alive() and not earlier[1].is_set():
@@ -80,13 +80,13 @@ class Downloads:
         self._update(order, state="running", activity="connecting", error=None, rate=None)
         thread.start()
 
-    def pause(self, order: Order) -> None:
+    def pause(self, order: DownloadOrder) -> None:
         if order in self._runs:
             self._runs[order][1].set()
         if self.transfers[order].state == "running":
             self._update(order, state="paused", rate=None)
 
-    def wait(self, order: Order) -> Path:
+    def wait(self, order: DownloadOrder) -> Path:
         thread = self._runs[order][0]
         while thread.is_alive():
             thread.join(0.2)
@@ -94,7 +94,7 @@ class Downloads:
             raise error
         return order.path
 
-    def discard(self, order: Order) -> None:
+    def discard(self, order: DownloadOrder) -> None:
         """Forgets a download, and deletes what it has fetched unless it is finished. May block."""
         import shutil
 
@@ -119,12 +119,14 @@ class Downloads:
             stop.set()
             thread.join(2)
 
-    def _update(self, order: Order, **changes: object) -> None:
+    def _update(self, order: DownloadOrder, **changes: object) -> None:
         transfer = replace(self.transfers.get(order, Transfer(order)), **changes)  # type: ignore[arg-type]
         self.transfers[order] = transfer
         self.changed.emit(transfer)
 
-    def _run(self, order: Order, stop: threading.Event, earlier: threading.Thread | None) -> None:
+    def _run(
+        self, order: DownloadOrder, stop: threading.Event, earlier: threading.Thread | None
+    ) -> None:
         if earlier:
             earlier.join()
         if all(one.path != order.path for one in self._file.read().unfinished):
@@ -142,7 +144,7 @@ class Downloads:
         self._library.rescan()
         self._update(order, state="done", rate=None)
 
-    def _fetch(self, order: Order, stop: threading.Event) -> None:
+    def _fetch(self, order: DownloadOrder, stop: threading.Event) -> None:
         # These bring HTTP and NumPy, which start-up does without.
         from launcher.hub.client import HubClient
         from launcher.hub.download import download, remeasured
@@ -187,10 +189,10 @@ class Downloads:
                     if error.code != "changed" or not attempts_left:
                         raise
 
-    def _renew(self, order: Order, offer: Offer) -> None:
+    def _renew(self, order: DownloadOrder, offer: Offer) -> None:
         """A direct link may lead to another version than before. What came of the old one goes."""
         assert order.offer
-        now = Order(order.folder, msgspec.structs.replace(order.offer, files=offer.files))
+        now = DownloadOrder(order.folder, msgspec.structs.replace(order.offer, files=offer.files))
         stored = [one for one in self._file.read().unfinished if one.path == order.path]
         for earlier in (order, self._latest.get(order, order), *stored):
             _delete(_parts(earlier) - _parts(now))
@@ -198,7 +200,7 @@ class Downloads:
         self._file.note(now, unfinished=True)
 
 
-def _parts(order: Order) -> set[Path]:
+def _parts(order: DownloadOrder) -> set[Path]:
     from launcher.hub.download import partial_path
 
     assert order.offer

@@ -61,7 +61,7 @@ def _needs_sizing(rough: Inputs, tuning: Tuning, holdings: Sequence[Holding]) ->
 
 
 @dataclasses.dataclass(frozen=True)
-class Sizing:
+class SizedLoad:
     target: Target
     inputs: Inputs
     demand: Demand
@@ -80,7 +80,7 @@ class LoadPlanner:
     _dry_runs: DryRunner
     _forecaster: Forecaster
 
-    def size(self, target: Target, holdings: Sequence[Holding]) -> Sizing:
+    def size(self, target: Target, holdings: Sequence[Holding]) -> SizedLoad:
         model, tuning = self._library.followed(target.model), target.tuning
         model.require_usable()
         if self._settings.now.rpc_hosts:
@@ -96,11 +96,11 @@ class LoadPlanner:
             inputs = self._forecaster.inputs(model, tuning, machine=machine, detailed=False)
         if inputs.failure:
             raise inputs.failure
-        return Sizing(
+        return SizedLoad(
             dataclasses.replace(target, model=model), inputs, demand_of(inputs, tuning), aside
         )
 
-    def plan(self, sizing: Sizing, room: Room, warm_up: bool | None, standby: bool) -> LoadPlan:
+    def plan(self, sizing: SizedLoad, room: Room, warm_up: bool | None, standby: bool) -> LoadPlan:
         model, tuning, settings = sizing.target.model, sizing.demand.tuning, self._settings.now
         warm_up = settings.warm_up if warm_up is None else warm_up
         text_only, projector = sizing.target.text_only, sizing.inputs.model.projector

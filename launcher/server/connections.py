@@ -13,7 +13,7 @@ _SEND_BUFFER_BYTES = 192 * 1024
 MOST_CONNECTIONS = 400  # well within the files that a process may have open
 
 
-class Connection(H11Protocol):
+class HttpConnection(H11Protocol):
     """Uvicorn only times the silence after a reply."""
 
     _deadline: asyncio.TimerHandle | None = None
@@ -32,7 +32,9 @@ class Connection(H11Protocol):
 
     def connection_made(self, transport: Any) -> None:
         if len(self.connections) >= MOST_CONNECTIONS:
-            idle = [one for one in self.connections if isinstance(one, Connection) and one.is_idle]
+            idle = [
+                one for one in self.connections if isinstance(one, HttpConnection) and one.is_idle
+            ]
             if oldest := min(idle, key=lambda one: one.made_at, default=None):
                 self.connections.discard(oldest)
                 oldest.transport.close()

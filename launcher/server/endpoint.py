@@ -9,7 +9,7 @@ import uvicorn
 
 from launcher.app import Preheat
 from launcher.common.errors import PreheatError, os_reason
-from launcher.server.connections import Connection
+from launcher.server.connections import HttpConnection
 from launcher.server.guard import is_loopback
 from launcher.server.routes import application
 
@@ -60,7 +60,7 @@ class Endpoint:
         config = uvicorn.Config(
             application(app),
             loop="asyncio",
-            http=Connection,
+            http=HttpConnection,
             backlog=256,  # also the most that are accepted before an idle one can be closed
             ws="none",
             lifespan="off",

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from launcher.app import Preheat
-from launcher.chat.events import Finished, Logprob, Opening, Part, Piece
+from launcher.chat.events import Finished, Logprob, Part, Piece, ReplyStart
 from launcher.chat.formats.splitting import splitter
 from launcher.chat.history import without_images_in_results
 from launcher.chat.requests import Embed, Generate, Rerank, Work
@@ -126,7 +126,7 @@ class Submission:
         self._watch.add_done_callback(lambda _: None if job.outcome else app.residents.cancel(job))
         self._next = await self._event()
         opening = self._next.opening if isinstance(self._next, Piece) else None
-        self.opening = opening or Opening()
+        self.opening = opening or ReplyStart()
 
     async def _with_readable_images(self, work: Generate) -> Generate:
         """Refuses images that the model cannot read, except in tools' results."""

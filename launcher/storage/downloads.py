@@ -12,7 +12,7 @@ from launcher.hub.offer import STARTER_FILE, STARTER_REPOSITORY, Offer
 from launcher.storage.json_file import JsonFile
 
 
-class Order(msgspec.Struct, frozen=True):
+class DownloadOrder(msgspec.Struct, frozen=True):
     folder: str
     offer: Offer | None  # None is the starter
 
@@ -23,9 +23,9 @@ class Order(msgspec.Struct, frozen=True):
         return Path(self.folder, STARTER_REPOSITORY, STARTER_FILE)
 
 
-class Stored(msgspec.Struct):
+class StoredDownloads(msgspec.Struct):
     version: int = 1
-    unfinished: tuple[Order, ...] = ()
+    unfinished: tuple[DownloadOrder, ...] = ()
     rate: float | None = None  # bytes/s of the last download
 
 
@@ -33,22 +33,24 @@ class DownloadFile:
     """If it cannot be read or written, the partial files are still there."""
 
     def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
-        self._file = JsonFile.of(path, Stored)
+        self._file = JsonFile.of(path, StoredDownloads)
         self._notify = notify
 
-    def read(self) -> Stored:
+    def read(self) -> StoredDownloads:
         try:
-            return self._file.read() or Stored()
+            return self._file.read() or StoredDownloads()
         except PreheatError as error:
             self._failed(error)
-            return Stored()
+            return StoredDownloads()
 
-    def note(self, order: Order, *, unfinished: bool, rate: float | None = None) -> None:
+    def note(self, order: DownloadOrder, *, unfinished: bool, rate: float | None = None) -> None:
         try:
             with locked(self._file.path):
-                stored = self._file.read() or Stored()
+                stored = self._file.read() or StoredDownloads()
                 others = tuple(other for other in stored.unfinished if other.path != order.path)
-                stored = Stored(1, (*others, order) if unfinished else others, rate or stored.rate)
+                stored = StoredDownloads(
+                    1, (*others, order) if unfinished else others, rate or stored.rate
+                )
                 write_atomically(self._file.path, msgspec.json.encode(stored), private=True)
         except PreheatError as error:
             self._failed(error)

@@ -24,7 +24,7 @@ _BLOCK = 8 * MIB
 Report = Callable[[str, int, int], None]  # activity, bytes done, bytes in all
 
 
-class Step(msgspec.Struct, frozen=True):
+class FileMove(msgspec.Struct, frozen=True):
     source: str
     target: str
     shared: bool = False  # another model needs it, so it also stays
@@ -39,7 +39,7 @@ class Journal(msgspec.Struct, frozen=True):
     """The last move stays in it, so that a scan can tell whether one ran meanwhile."""
 
     stage: Literal["copying", "verified", "over"] = "over"
-    steps: tuple[Step, ...] = ()
+    steps: tuple[FileMove, ...] = ()
 
     @property
     def superseded(self) -> set[str]:
@@ -81,7 +81,7 @@ class _Copier:
                 self._report(activity, min(self._total, self._done[activity]), self._total)
         return checksum.digest()
 
-    def copy(self, step: Step) -> bytes:
+    def copy(self, step: FileMove) -> bytes:
         if os.path.lexists(step.target):  # it only has to be the same
             return self.read(step.source, "copying", len)
         with step.draft.open("wb") as stream:
@@ -114,7 +114,7 @@ class Moves:
 
     def move(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[FileMove],
         report: Report,
         stop: threading.Event,
         ready: Callable[[], None],
@@ -147,7 +147,7 @@ class Moves:
         write_atomically(self._path, msgspec.json.encode(journal))
         _sync(self._path.parent)
 
-    def _copy(self, steps: Sequence[Step], report: Report, stop: threading.Event) -> None:
+    def _copy(self, steps: Sequence[FileMove], report: Report, stop: threading.Event) -> None:
         folder, total = Path(steps[0].target).parent, sum(step.stamp[0] for step in steps)
         folder.mkdir(parents=True, exist_ok=True)
         for step in steps:

@@ -17,7 +17,7 @@ _REMEMBER_SECONDS = 2.0
 _NOTABLE_CORES = 0.4
 
 
-class Reading(NamedTuple):
+class CpuReading(NamedTuple):
     at: float
     others: float  # seconds that other programs have computed
 
@@ -36,14 +36,14 @@ class CpuRivals:
         self._hardware = hardware
         self._named: tuple[float, str | None] = (float("-inf"), None)
 
-    def read(self) -> Reading:
+    def read(self) -> CpuReading:
         """Windows keeps no account of workers that have ended, so there they count as others."""
         workers = sum(_cpu_seconds(self._supervisor.pids).values())
         ended = sum(os.times()[2:4])
         ours = time.process_time() + workers + ended
-        return Reading(time.perf_counter(), busy_seconds(self._hardware.cpus()) - ours)
+        return CpuReading(time.perf_counter(), busy_seconds(self._hardware.cpus()) - ours)
 
-    def took_a_core(self, since: Reading, threads: int) -> bool:
+    def took_a_core(self, since: CpuReading, threads: int) -> bool:
         time.sleep(max(0.0, since.at + _SAMPLE_SECONDS - time.perf_counter()))
         now = self.read()
         others = (now.others - since.others) / (now.at - since.at)

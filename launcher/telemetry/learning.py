@@ -11,7 +11,7 @@ from launcher.forecast.time.calibration import Calibration
 from launcher.forecast.time.load import workload_of
 from launcher.forecast.time.load_key import load_key
 from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
-from launcher.forecast.time.speed import Learned, Reply, learn_speeds
+from launcher.forecast.time.speed import Learned, ReplySample, learn_speeds
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
 from launcher.residency.status import Resident
@@ -119,7 +119,7 @@ class Learning:
             for on_gpu in (True, False)
         }
         replies = [
-            Reply(record.traffic, record.sustained_speed, record.prompt_speed)
+            ReplySample(record.traffic, record.sustained_speed, record.prompt_speed)
             for record in self._history.latest(RequestRecord, _REPLIES)
             if record.traffic and record.at > since[bool(record.traffic.gpu)]
         ]

@@ -18,7 +18,7 @@ from launcher.residency.process.job import Job, Outcome
 from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Resident
 from launcher.storage.history import History
-from launcher.telemetry.cpu import CpuRivals, Reading
+from launcher.telemetry.cpu import CpuReading, CpuRivals
 from launcher.telemetry.learning import Learning
 from launcher.telemetry.paging import PagingWatch
 from launcher.waits.diagnosis import Evidence, diagnose, is_slow
@@ -45,7 +45,7 @@ class Recorder:
         self._hardware = hardware
         self._paging = paging
         self._rivals = CpuRivals(supervisor, hardware)
-        self._at_start: Reading | None = None  # of the latest load
+        self._at_start: CpuReading | None = None  # of the latest load
         self._thread = ThreadPoolExecutor(1, "recorder")
         self.recorded: Signal[[Job, RequestRecord]] = Signal()
         self._run = time.time()

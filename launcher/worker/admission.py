@@ -22,7 +22,7 @@ class Loop(Protocol):
     def end(self, sequence: Sequence, result: Reason | PreheatError) -> None: ...
 
 
-class Admission:
+class SlotAdmission:
     """Invariant: the tokens that the active sequences have to read fit the cache together."""
 
     def __init__(self, context: Context, slots: Slots, growth: Growth, loop: Loop) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from launcher.chat.events import Finished
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError, own_fault
-from launcher.worker.admission import Admission
+from launcher.worker.admission import SlotAdmission
 from launcher.worker.context import CancelledError, Context
 from launcher.worker.growth import Growth
 from launcher.worker.images import Images
@@ -57,7 +57,7 @@ class BatchLoop:
         self._preparing = ThreadPoolExecutor(load.options.slots, "prepare")
         self._slots = Slots(context, store, load.options.slots)
         self.growth = Growth(context, self._slots.resize, load.grows_to, send)
-        self._admission = Admission(context, self._slots, self.growth, self)
+        self._admission = SlotAdmission(context, self._slots, self.growth, self)
         self._rested_at: float | None = None
         self._saved_ahead: set[int] = set()
         self._reported = 0

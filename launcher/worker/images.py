@@ -9,7 +9,7 @@ from launcher.worker.context import Context
 from launcher.worker.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from launcher.worker.projector import Projector, Tile
+    from launcher.worker.projector import ImageEncoder, Tile
 
 
 def library() -> ModuleType:
@@ -27,7 +27,7 @@ class Images:
         self._context = context
         self._vocabulary = vocabulary
         self._identity = identity
-        self.projector: Projector | None = None
+        self.projector: ImageEncoder | None = None
 
     def open(self) -> None:
         if not (plan := self._context.model.options.projector):

@@ -16,7 +16,7 @@ from launcher.worker.context import Context
 from launcher.worker.engine import OpenModel, chosen_gpus
 from launcher.worker.experts.stream import ExpertStream
 from launcher.worker.experts.table import spans_to_load, table_of
-from launcher.worker.experts.usage import Usage
+from launcher.worker.experts.usage import ExpertUsage
 from launcher.worker.inbox import Delivery
 from launcher.worker.insides import native
 from launcher.worker.insides.unread import unread
@@ -61,7 +61,7 @@ def _expert_stream(command: Load) -> ExpertStream | None:
         free = psutil.virtual_memory().available - dense if sys.platform == "linux" else math.inf
         return int(max(0, min(free, command.expert_room)) * _CACHE_SHARE)
 
-    return ExpertStream(table, Usage(command.expert_usage), room) if table.sizes else None
+    return ExpertStream(table, ExpertUsage(command.expert_usage), room) if table.sizes else None
 
 
 def load(

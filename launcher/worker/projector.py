@@ -32,7 +32,7 @@ class Tile(NamedTuple):
     cells: int
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     tokens: list[int]
     tiles: dict[int, Tile]  # by their places among the tokens
 
@@ -76,7 +76,7 @@ class _Chunks:
         self.all = [mtmd.mtmd_input_chunks_get(self._handle, number) for number in range(count)]
 
 
-class Projector:
+class ImageEncoder:
     """Encodes images for a model. Only `layout` may be called beside the batch loop."""
 
     def __init__(self, context: Context, path: str, identity: str) -> None:
@@ -84,7 +84,7 @@ class Projector:
         self._context = context
         self._identity = identity
         self._lock = threading.Lock()
-        self._layouts: OrderedDict[str, Layout] = OrderedDict()
+        self._layouts: OrderedDict[str, ImageLayout] = OrderedDict()
         self._last: _Chunks | None = None  # they are large, so only one image's are kept
         params = _params(next(reversed(model.gpus.values()), None), model.options.threads)
         native.log.errors.clear()
@@ -102,7 +102,7 @@ class Projector:
             last = self._last = _Chunks(self._handle, mark, image)
         return last
 
-    def layout(self, mark: str, image: bytes) -> Layout:
+    def layout(self, mark: str, image: bytes) -> ImageLayout:
         with self._lock:
             if mark not in self._layouts:
                 self._layouts[mark] = self._lay_out(self._chunks(mark, image))
@@ -110,7 +110,7 @@ class Projector:
                     self._layouts.popitem(last=False)
             return self._layouts[mark]
 
-    def _lay_out(self, chunks: _Chunks) -> Layout:
+    def _lay_out(self, chunks: _Chunks) -> ImageLayout:
         tokens: list[int] = []
         tiles = {}
         for number, chunk in enumerate(chunks.all):
@@ -123,7 +123,7 @@ class Projector:
             tiles[len(tokens)] = Tile(chunks.mark, number, cells)
             name = f"{self._identity} {chunks.mark} {number}"
             tokens += image_tokens(name, cells, mtmd.mtmd_input_chunk_get_n_pos(chunk))
-        return Layout(tokens, tiles)
+        return ImageLayout(tokens, tiles)
 
     def read(self, tile: Tile, image: bytes, sequence: int, position: int) -> None:
         """Encodes the tile, and adds it to the sequence."""

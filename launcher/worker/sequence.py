@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from launcher.chat.events import Finished, Logprob, Opening, Piece
+from launcher.chat.events import Finished, Logprob, Piece, ReplyStart
 from launcher.chat.formats.stops import StopFinder
 from launcher.chat.requests import Generate
 from launcher.worker.inbox import Delivery
@@ -108,7 +108,7 @@ class Sequence:
 
     def _token(self, text: str, logprob: Logprob | None = None) -> Token:
         first, self._sent = not self._sent, True
-        opening = Opening(self.prompt.reading, len(self.prompt.tokens), self.reused)
+        opening = ReplyStart(self.prompt.reading, len(self.prompt.tokens), self.reused)
         return Token(self.id, Piece(text, opening if first else None, logprob))
 
     def finish(

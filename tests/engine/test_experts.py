@@ -18,7 +18,7 @@ from launcher.models.tuning import Tuning
 from launcher.waits.reasons import Reason, Why
 from launcher.worker.experts import stream
 from launcher.worker.experts.table import ExpertTable, spans_to_load
-from launcher.worker.experts.usage import Usage
+from launcher.worker.experts.usage import ExpertUsage
 from tests.support import shapes
 from tests.support.talk import ask
 from tests.support.waiting import wait_for
@@ -57,7 +57,7 @@ def test_it_answers_the_same_and_says_what_it_waited_for(app, add_model, monkeyp
     assert 0 < float(row["prefill_disk_seconds"]) < float(row["prefill_seconds"])
     app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
-    assert len(Usage(streamed.resident.plan.command.expert_usage).scores) > SHAPE.layers * 2
+    assert len(ExpertUsage(streamed.resident.plan.command.expert_usage).scores) > SHAPE.layers * 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Windows' loader prefetches by itself")
@@ -105,7 +105,7 @@ class Rig:
 
 def test_prompts_read_in_order_and_once_and_the_used_experts_stay(add_model, tmp_path, monkeypatch):
     path, notes = add_model("m", SHAPE, hollow=True), str(tmp_path / "usage")
-    rig = Rig(path, Usage(notes), monkeypatch)
+    rig = Rig(path, ExpertUsage(notes), monkeypatch)
     dense = sum(span.size for span in spans_to_load(rig.options))
     assert dense + rig.everything == pytest.approx(
         spans_to_load(EngineOptions((path,), 256))[0].size
@@ -124,7 +124,7 @@ def test_prompts_read_in_order_and_once_and_the_used_experts_stay(add_model, tmp
         rig.batch(512, all_experts)
         assert rig.batch(1, [30, 31]) == 0
 
-    again = Rig(path, Usage(notes), monkeypatch)
+    again = Rig(path, ExpertUsage(notes), monkeypatch)
     with running(again.stream, path):
         wait_for(lambda: not (again.stream._sweep or again.stream._coming))
         assert again.batch(1, [30, 31]) == 0
@@ -133,7 +133,7 @@ def test_prompts_read_in_order_and_once_and_the_used_experts_stay(add_model, tmp
 def test_layers_in_any_order_are_served(add_model, monkeypatch):
     """The engine may split a batch, and reads an image without one."""
     path, chance = add_model("m", SHAPE, hollow=True), random.Random(0)
-    rig = Rig(path, Usage(None), monkeypatch)
+    rig = Rig(path, ExpertUsage(None), monkeypatch)
     with running(rig.stream, path):
         for tokens in (None, 512, 1, 512, None, 512):
             with rig.stream.batch(tokens, None) if tokens else nullcontext():

@@ -11,8 +11,8 @@ from launcher.forecast.machine.checks import Check
 from launcher.storage.chats import ChatFiles, Head, Turn
 from launcher.storage.checks import CheckFile
 from launcher.storage.conversations import Conversations
-from launcher.storage.downloads import DownloadFile, Order
-from launcher.storage.moves import Journal, Moves, Step
+from launcher.storage.downloads import DownloadFile, DownloadOrder
+from launcher.storage.moves import FileMove, Journal, Moves
 from launcher.storage.names import NameFile
 
 CHECK = Check(
@@ -40,12 +40,12 @@ def checks(path):
 
 
 def downloads(path):
-    DownloadFile(path, pytest.fail).note(Order("/модели", None), unfinished=True)
+    DownloadFile(path, pytest.fail).note(DownloadOrder("/модели", None), unfinished=True)
     return lambda: DownloadFile(path, pytest.fail).read().unfinished
 
 
 def journal(path):
-    Moves(path, len)._write(Journal("verified", (Step("/a", "/b", stamp=(1, 2**62 + 1)),)))
+    Moves(path, len)._write(Journal("verified", (FileMove("/a", "/b", stamp=(1, 2**62 + 1)),)))
     return lambda: Moves(path, len).journal().steps
 
 
@@ -99,10 +99,10 @@ def test_damaged_checks_are_not_replaced_by_the_next(damaged):
 
 def test_a_damaged_list_of_downloads_is_not_replaced_by_the_next(damaged):
     notices = []
-    DownloadFile(damaged, notices.append).note(Order("/m", None), unfinished=True)
+    DownloadFile(damaged, notices.append).note(DownloadOrder("/m", None), unfinished=True)
     assert "line 2" in notices[0]
 
 
 def test_a_damaged_journal_stops_the_next_move(damaged):
     with pytest.raises(PreheatError, match="line 2"):
-        Moves(damaged, len).move([Step("a", "b")], pytest.fail, None, pytest.fail)
+        Moves(damaged, len).move([FileMove("a", "b")], pytest.fail, None, pytest.fail)

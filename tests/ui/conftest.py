@@ -34,7 +34,7 @@ class User:
                 (
                     b
                     for b in self.visible(QAbstractButton)
-                    if b.text().startswith(words) and b.isEnabled()
+                    if b.text().startswith(words) and b.isEnabled() and not b.size().isEmpty()
                 ),
                 None,
             )

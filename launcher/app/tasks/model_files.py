@@ -23,7 +23,7 @@ from launcher.library.library import Library
 from launcher.models.model import FOLDER, OWN, Model
 from launcher.models.names import stem
 from launcher.planning.forecaster import Forecaster
-from launcher.storage.moves import Moves, Report, Step
+from launcher.storage.moves import FileMove, Moves, Report
 from launcher.storage.saved_prompts import SavedConversations
 from launcher.storage.settings import SettingsFile
 from launcher.waits.reasons import Reason, Why
@@ -201,7 +201,7 @@ class ModelFiles:
         below = (model.origin or stem(os.path.basename(model.path))).split("/")
         target = folder.joinpath(*map(harmless, below))
         steps = [
-            Step(path, str(target / os.path.basename(path)), self._is_shared(path, model))
+            FileMove(path, str(target / os.path.basename(path)), self._is_shared(path, model))
             for path in model.all_files
         ]
 

@@ -42,7 +42,7 @@ _OLLAMA_LAYOUT = "The file is in a layout that only Ollama loads. Choose another
 
 
 @dataclass(frozen=True)
-class Choice:
+class OfferForecast:
     offer: Offer
     estimate: Estimate
     download_seconds: float
@@ -51,8 +51,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Comparison:
-    choices: tuple[Choice, ...]
-    best: Choice | None
+    choices: tuple[OfferForecast, ...]
+    best: OfferForecast | None
     reason: str
     download_rate: float | None  # of the last download
     others: tuple[tuple[str, Kind], ...] = ()  # the names of files that are no models
@@ -219,7 +219,7 @@ class RemoteModels:
                 self._inputs(model, offer, tuning, what_if, None), tuning
             )
 
-    def curve(self, choice: Choice, what_if: WhatIf) -> list[Point]:
+    def curve(self, choice: OfferForecast, what_if: WhatIf) -> list[Point]:
         """Returns its speeds by context, from what is known of it already."""
         model, tuning = choice.estimate.model, choice.estimate.tuning
         where = self._destination(choice.offer)
@@ -240,7 +240,7 @@ class RemoteModels:
 
         def compared() -> Comparison:
             choices = tuple(
-                Choice(
+                OfferForecast(
                     offer,
                     estimate,
                     sum(file.size for file in offer.all_files) / (rate or ASSUMED_DOWNLOAD_RATE),

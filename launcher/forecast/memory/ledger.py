@@ -26,7 +26,7 @@ class Holding(Struct, frozen=True):
         return replace(self, claim=self.least or self.claim, least=None)
 
 
-class Demand(Protocol):
+class MemoryDemand(Protocol):
     @property
     def capacity(self) -> Room:
         """Returns what there would be for models if none were loaded."""
@@ -78,7 +78,7 @@ def _sacrifices(movable: Sequence[Holding], fixed: Sequence[Holding]) -> list[_S
 
 
 def find_opening(
-    demand: Demand, movable: Sequence[Holding], limit: int, fixed: Sequence[Holding] = ()
+    demand: MemoryDemand, movable: Sequence[Holding], limit: int, fixed: Sequence[Holding] = ()
 ) -> Opening | None:
     """Disturbs as few as will do. There is none only if `fixed` ones are in the way."""
 

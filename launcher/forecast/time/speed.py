@@ -49,7 +49,7 @@ class SpeedRange(Struct, frozen=True):
         return f"{self.figures} tokens/s"
 
 
-class Reply(NamedTuple):
+class ReplySample(NamedTuple):
     traffic: Traffic
     generation_speed: float | None
     prompt_speed: float | None = None
@@ -90,7 +90,7 @@ def _operations(traffic: Traffic, constants: Constants = FITTED) -> float:
     return dense + experts * (constants.expert_cost if traffic.gpu else 1)
 
 
-def learn_speeds(replies: Sequence[Reply]) -> Learned:
+def learn_speeds(replies: Sequence[ReplySample]) -> Learned:
     """Learns from the replies that ran wholly in RAM or wholly on GPUs."""
     in_ram = [
         r for r in replies if not r.traffic.gpu and r.traffic.ram > _LEAST_TELLING_BYTES["ram"]

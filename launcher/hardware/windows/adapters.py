@@ -20,7 +20,7 @@ _HYBRID_INTEGRATED = 1 << 5
 _PROCESS_QUERY_INFORMATION = 0x400
 
 
-class Adapter(NamedTuple):
+class DisplayAdapter(NamedTuple):
     luid: int
     gpu: Gpu
 
@@ -64,7 +64,7 @@ def _ask(luid: int, topic: int, answer: Any) -> bool:
     return False
 
 
-def _adapter(description: s.DXGI_ADAPTER_DESC1) -> Adapter:
+def _adapter(description: s.DXGI_ADAPTER_DESC1) -> DisplayAdapter:
     luid = (description.AdapterLuid.HighPart & 0xFFFFFFFF) << 32 | description.AdapterLuid.LowPart
     at, flags = s.D3DKMT_ADAPTERADDRESS(), c_uint32()
     identity = f"luid-{luid:x}"
@@ -79,10 +79,10 @@ def _adapter(description: s.DXGI_ADAPTER_DESC1) -> Adapter:
         unified=bool(integrated) or description.DedicatedVideoMemory < GIB,
         driver_model="WDDM",
     )
-    return Adapter(luid, gpu)
+    return DisplayAdapter(luid, gpu)
 
 
-def adapters() -> list[Adapter]:
+def adapters() -> list[DisplayAdapter]:
     try:
         return [_adapter(description) for description in list(_descriptions())]
     except OSError:

@@ -5,7 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from launcher.common.errors import PreheatError
-from launcher.forecast.memory.ledger import Demand, Holding
+from launcher.forecast.memory.ledger import Holding, MemoryDemand
 from launcher.forecast.memory.room import Room
 from launcher.models.layout import EngineOptions
 from launcher.residency.policy.growth import GrowthSizing
@@ -32,7 +32,7 @@ class Sizing(Protocol):
         """Returns the target with the model as its files are now."""
 
     @property
-    def demand(self) -> Demand: ...
+    def demand(self) -> MemoryDemand: ...
 
 
 class Event(Struct, frozen=True):

@@ -81,7 +81,7 @@ def _is_hosted(tool: Json) -> bool:
     return "input_schema" not in tool and tool.get("type") not in (None, "custom")
 
 
-class Messages(CheckedSampling, frozen=True, kw_only=True):
+class MessagesRequest(CheckedSampling, frozen=True, kw_only=True):
     messages: Annotated[list[_Message], Meta(min_length=1)]
     model: str = ""
     system: Any = None

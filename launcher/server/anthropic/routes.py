@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from launcher.chat.events import Finished, Part, Reasoning, Text, ToolCall
 from launcher.server import wire
-from launcher.server.anthropic.requests import Messages
+from launcher.server.anthropic.requests import MessagesRequest
 from launcher.server.errors import ANTHROPIC_PATH
 from launcher.server.fields import Json
 from launcher.server.submission import Submission, find_model
@@ -86,8 +86,8 @@ async def _events(submission: Submission, message: Json) -> AsyncIterator[Json]:
     yield {"type": "message_stop"}
 
 
-async def _begin(request: Request, *, counting: bool) -> tuple[Messages, Submission]:
-    body = await wire.read(request, Messages)
+async def _begin(request: Request, *, counting: bool) -> tuple[MessagesRequest, Submission]:
+    body = await wire.read(request, MessagesRequest)
     work = replace(body.work(), counting=counting)
     wire.ignore(body.hosted_tools)
     submission = Submission(request, await find_model(request, body.model, "chat"))

@@ -1,6 +1,6 @@
 """One reply while it comes, and its timings in words."""
 
-from launcher.chat.events import Opening, Part, Piece, Reasoning, Text
+from launcher.chat.events import Part, Piece, Reasoning, ReplyStart, Text
 from launcher.chat.formats.splitting import splitter
 from launcher.chat.formats.stream import Splitter
 from launcher.chat.requests import Generate
@@ -8,7 +8,7 @@ from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
 from launcher.common.units import counted, seconds_text, speed_text
 from launcher.residency.process.job import Outcome
 from launcher.storage.chats import Turn
-from launcher.ui.chat.transcript import Reply
+from launcher.ui.chat.transcript import ReplyView
 
 _ENDINGS = {"cancelled": "stopped", "length": "cut off at its limit"}
 
@@ -37,8 +37,8 @@ def _reason(outcome: Outcome) -> str:
     return f"The wait: {phases}; {reused}."
 
 
-class Answer:
-    def __init__(self, view: Reply, model: str) -> None:
+class RunningReply:
+    def __init__(self, view: ReplyView, model: str) -> None:
         self.view = view
         self._model = model
         self._splitter: Splitter | None = None
@@ -47,7 +47,7 @@ class Answer:
     def hear(self, pieces: list[Piece]) -> None:
         if not pieces:
             return
-        opening = pieces[0].opening or Opening()
+        opening = pieces[0].opening or ReplyStart()
         self._splitter = self._splitter or splitter(opening.reading, Generate())
         self.tokens = (self.tokens or opening.prompt_tokens) + len(pieces)
         self._show([part for piece in pieces for part in self._splitter.feed(piece.text)])

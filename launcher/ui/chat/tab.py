@@ -18,10 +18,10 @@ from launcher.residency.process.job import Job, Outcome
 from launcher.storage.chats import Head, Turn
 from launcher.ui.background import Background
 from launcher.ui.chat import pictures
-from launcher.ui.chat.answer import Answer
+from launcher.ui.chat.answer import RunningReply
 from launcher.ui.chat.chat_list import ChatList
 from launcher.ui.chat.composer import Composer
-from launcher.ui.chat.transcript import Reply, Transcript
+from launcher.ui.chat.transcript import ReplyView, Transcript
 from launcher.ui.dialogs.defaults import DefaultsDialog
 from launcher.ui.widgets.bars import StackedBar
 from launcher.ui.widgets.basics import (
@@ -44,7 +44,7 @@ _WIDE = 960  # from here on the earlier chats are shown without asking
 @dataclass
 class _Sending:
     job: Job
-    answer: Answer
+    answer: RunningReply
     before: list[Turn]  # the conversation to go back to, if no reply comes
     question: Turn | None  # None when a reply is regenerated
     record: RequestRecord | None = None  # if it was diagnosed before its end was heard
@@ -244,7 +244,7 @@ class ChatTab(QWidget):
         before, self.turns = self.turns, [*self.turns[:keeping], *filter(None, [question])]
         self.transcript.set_busy(True)
         self.transcript.display(self.turns, keeping=keeping)
-        answer = Answer(self.transcript.begin_reply(model.name), model.name)
+        answer = RunningReply(self.transcript.begin_reply(model.name), model.name)
         if question and question.images:
             answer.view.timings.setText("Looking at the image…")
         hear = self._background.batched(partial(self._hear, answer))
@@ -255,7 +255,7 @@ class ChatTab(QWidget):
         self.send.setText("Stop")
         self.input.setFocus()
 
-    def _hear(self, answer: Answer, events: list[Piece | Outcome]) -> None:
+    def _hear(self, answer: RunningReply, events: list[Piece | Outcome]) -> None:
         sending = self._sending
         if not sending or sending.answer is not answer:
             return
@@ -310,7 +310,7 @@ class ChatTab(QWidget):
 
     def _explain(self, turn: Turn, why: Explanation) -> None:
         for place, (shown, view) in enumerate(zip(self.turns, self.transcript.views, strict=False)):
-            if shown is turn and isinstance(view, Reply):
+            if shown is turn and isinstance(view, ReplyView):
                 self.turns[place] = turn = replace(turn, reason=f"{why.text} {turn.reason}")
                 view.explain(turn.reason, why.remedies)
                 if not self._sending:

@@ -54,7 +54,7 @@ class Question(QWidget):
         return ["You", self.turn.text]
 
 
-class Reply(QWidget):
+class ReplyView(QWidget):
     wants_drawing = Signal()
 
     def __init__(self, background: Background, model: str, regenerate: Callable[[], None]) -> None:
@@ -142,9 +142,9 @@ class Transcript(QScrollArea):
         self.setAccessibleName("Conversation")
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._background = background
-        self.views: list[Question | Reply] = []
+        self.views: list[Question | ReplyView] = []
         self._unbuilt: deque[Turn] = deque()
-        self._leaving: list[Question | Reply] = []
+        self._leaving: list[Question | ReplyView] = []
         self._busy, self._follows = False, True
         self._empty = Label(
             "Ask something below. Each reply shows how long it took, and why.",
@@ -182,7 +182,7 @@ class Transcript(QScrollArea):
         self._empty.setVisible(not turns)
         self._draw()
 
-    def begin_reply(self, model: str) -> Reply:
+    def begin_reply(self, model: str) -> ReplyView:
         while self._unbuilt:
             self._build(self._unbuilt.popleft())
         return self._add_reply(model)
@@ -199,15 +199,15 @@ class Transcript(QScrollArea):
     def toPlainText(self) -> str:
         return "\n".join(line for view in self.views for line in view.lines())
 
-    def _add(self, view: Question | Reply) -> None:
+    def _add(self, view: Question | ReplyView) -> None:
         self.views.append(view)
         self._box.addWidget(view)
         view.again.setVisible(not self._busy)
         view.show()  # now, before the model takes the cores
 
-    def _add_reply(self, model: str) -> Reply:
+    def _add_reply(self, model: str) -> ReplyView:
         place = len(self.views)
-        reply = Reply(self._background, model, lambda: self.regenerate_wanted.emit(place))
+        reply = ReplyView(self._background, model, lambda: self.regenerate_wanted.emit(place))
         reply.wants_drawing.connect(self._unfolded)
         self._add(reply)
         return reply
@@ -227,13 +227,13 @@ class Transcript(QScrollArea):
 
     def _shed(self) -> None:
         view = self._leaving[-1]
-        if not (isinstance(view, Reply) and (view.answer.shed() or view.thoughts.shed())):
+        if not (isinstance(view, ReplyView) and (view.answer.shed() or view.thoughts.shed())):
             self._leaving.pop().deleteLater()
 
     def _draw(self) -> None:
         until = time.perf_counter() + _TURN_SECONDS
         while time.perf_counter() < until:
-            replies = (view for view in reversed(self.views) if isinstance(view, Reply))
+            replies = (view for view in reversed(self.views) if isinstance(view, ReplyView))
             if self._unbuilt:
                 self._build(self._unbuilt.popleft())
             elif behind := next(filter(None, (reply.undrawn() for reply in replies)), None):

@@ -8,14 +8,13 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
-from launcher.app.tasks.remote import Choice as FileChoice
-from launcher.app.tasks.remote import Comparison
+from launcher.app.tasks.remote import Comparison, OfferForecast
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import UNKNOWN, about_text, size_text
 from launcher.forecast.machine.machine import WhatIf
 from launcher.forecast.timing import Point
-from launcher.hub.card import Card
+from launcher.hub.card import ModelCard
 from launcher.hub.listing import Catalogue
 from launcher.hub.reference import Reference
 from launcher.library.scanning.scan import Listing
@@ -52,7 +51,7 @@ def _say(label: Label, text: str) -> None:
         label.setVisible(bool(text))
 
 
-def _row(choice: FileChoice, comparison: Comparison, longest: float) -> Row:
+def _row(choice: OfferForecast, comparison: Comparison, longest: float) -> Row:
     offer, estimate = choice.offer, choice.estimate
     marks = ["★ best" * (choice is comparison.best), "rough" * estimate.rough]
     name = Cell(offer.label, " · ".join(filter(None, marks)), hint=offer.name, strong=True)
@@ -196,7 +195,7 @@ class ComparisonPane(QWidget):
         self.clear("Comparing…")
         self._catalogue, self._unfetched, self._picked = catalogue, unfetched, None
         self._title.setText(catalogue.title)
-        if (about := catalogue.card) != Card():
+        if (about := catalogue.card) != ModelCard():
             _say(
                 self._card,
                 f"Licence: {about.license or UNKNOWN} · Updated: {about.updated or UNKNOWN}",
@@ -253,7 +252,7 @@ class ComparisonPane(QWidget):
         self._offer_action()
         self._chart()
 
-    def _selected(self) -> FileChoice | None:
+    def _selected(self) -> OfferForecast | None:
         choices = self.comparison.choices if self.comparison else ()
         return next(
             (choice for choice in choices if choice.offer.label == self.table.selected), None

@@ -6,7 +6,7 @@ from launcher.app import Preheat
 from launcher.common.units import about_text, rate_text, size_text
 from launcher.library.downloads import Transfer
 from launcher.models.names import stem
-from launcher.storage.downloads import Order
+from launcher.storage.downloads import DownloadOrder
 from launcher.ui.background import Background
 from launcher.ui.widgets.basics import ElidedLabel, Label, button, card, column, row
 
@@ -26,7 +26,7 @@ def _status(transfer: Transfer) -> str:
 
 
 class _Entry(QWidget):
-    def __init__(self, app: Preheat, background: Background, order: Order) -> None:
+    def __init__(self, app: Preheat, background: Background, order: DownloadOrder) -> None:
         super().__init__()
         self._running = False
         self._status = Label(muted=True, wrap=True)
@@ -60,7 +60,7 @@ class DownloadsPanel(QWidget):
         super().__init__()
         self._app = app
         self._background = background
-        self._entries: dict[Order, _Entry] = {}
+        self._entries: dict[DownloadOrder, _Entry] = {}
         self._stack = column(spacing=6)
         self.setLayout(self._stack)
         background.relay(app.downloads.changed, self.refresh)

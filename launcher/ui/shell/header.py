@@ -40,7 +40,7 @@ class _Badge(Label):
             paint_badge(painter, self.rect(), self.text(), self.tone)
 
 
-class Header(QWidget):
+class ModelHeader(QWidget):
     def __init__(self, app: Preheat, background: Background) -> None:
         super().__init__()
         self._app = app

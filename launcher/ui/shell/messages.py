@@ -24,7 +24,7 @@ _PER_CHARACTER_MILLISECONDS = 70
 _FADE_MILLISECONDS = 400
 
 
-class Messages(Callout):
+class MessageBar(Callout):
     """Shows the newest, and then any that it covered. One fades when there has been time to read
     it, unless it offers something. Warnings and errors that faded can be recalled."""
 

@@ -38,8 +38,8 @@ from launcher.ui.shell.downloads_panel import DownloadsPanel
 from launcher.ui.shell.floating import Floating
 from launcher.ui.shell.footer import Footer
 from launcher.ui.shell.gpu_offer import GpuOffer
-from launcher.ui.shell.header import Header
-from launcher.ui.shell.messages import Messages
+from launcher.ui.shell.header import ModelHeader
+from launcher.ui.shell.messages import MessageBar
 from launcher.ui.shell.top_bar import TopBar
 from launcher.ui.shell.tray import Tray
 from launcher.ui.shell.welcome import Welcome
@@ -66,10 +66,10 @@ class Window(QWidget):
         self.setWindowTitle("Preheat")
         self.setAcceptDrops(True)
         self.server = Server(app)
-        self.top_bar, self.header = TopBar(app, background), Header(app, background)
+        self.top_bar, self.header = TopBar(app, background), ModelHeader(app, background)
         self.footer = Footer(app, background, self.server)
         self.mover = Mover(app, background)
-        self.messages = Messages(app, background)
+        self.messages = MessageBar(app, background)
         self.my_models = MyModels(app, background, self.mover)
         self.welcome = Welcome(app, background)
         installer = EngineInstaller(app, background)

@@ -15,7 +15,7 @@ from launcher.common.reading import read_spans
 from launcher.common.units import MIB
 from launcher.worker.experts.mapping import Mapping
 from launcher.worker.experts.table import ExpertTable, Key, runs
-from launcher.worker.experts.usage import Usage
+from launcher.worker.experts.usage import ExpertUsage
 
 _READERS = 4  # for a token's scattered experts; a sweep takes one, as a hard disk likes it
 _SWEEP_BYTES = 128 * MIB  # at a time
@@ -37,7 +37,7 @@ class _Run(NamedTuple):
 class ExpertStream:
     """`room` gives the bytes of RAM that experts may take now."""
 
-    def __init__(self, table: ExpertTable, usage: Usage, room: Callable[[], int]) -> None:
+    def __init__(self, table: ExpertTable, usage: ExpertUsage, room: Callable[[], int]) -> None:
         self._table = table
         self._usage = usage
         self._room = room

@@ -16,7 +16,7 @@ _HEAVIEST_BATCH = 32
 _HALF_LIFE_TOKENS = 2048
 
 
-class Usage:
+class ExpertUsage:
     def __init__(self, path: str | None) -> None:
         self._path = Path(path) if path else None
         self.scores: dict[Key, float] = {}

@@ -40,7 +40,7 @@ class Checkpoint(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Cached:
+class CachedPrompt:
     tokens: list[int] = field(default_factory=list)
     settled: int = 0  # how many of them the conversation's next turn will repeat for sure
     checkpoints: list[Checkpoint] = field(default_factory=list)  # by rising length

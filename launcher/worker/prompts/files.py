@@ -31,24 +31,28 @@ class Part(msgspec.Struct, frozen=True, array_like=True):
     checksum: int
 
 
-class Header(msgspec.Struct, frozen=True):
+class PromptHeader(msgspec.Struct, frozen=True):
     tokens: list[int]
     settled: int
     seconds_per_token: float
     parts: list[Part] = []  # the state, then each checkpoint
 
 
-def encode(header: Header) -> bytes:
+def encode(header: PromptHeader) -> bytes:
     body = msgspec.msgpack.encode(header)
     return body + _TAIL.pack(len(body), zlib.crc32(body))
 
 
-def _after_the_state(header: Header, state: Part, checkpoints: Sequence[Checkpoint]) -> list[Any]:
+def _after_the_state(
+    header: PromptHeader, state: Part, checkpoints: Sequence[Checkpoint]
+) -> list[Any]:
     parts = [Part(length, len(data), zlib.crc32(data)) for length, data in checkpoints]
     return [*(data for _, data in checkpoints), encode(replace(header, parts=[state, *parts]))]
 
 
-def contents(header: Header, state: bytearray, checkpoints: Sequence[Checkpoint]) -> list[Any]:
+def contents(
+    header: PromptHeader, state: bytearray, checkpoints: Sequence[Checkpoint]
+) -> list[Any]:
     """Returns the pieces of the file for a state that is in RAM."""
     body = memoryview(state)[_START_IN_RAM_BYTES:]
     checksum = zlib.crc32(body, zlib.crc32(_START_IN_A_FILE))
@@ -56,14 +60,14 @@ def contents(header: Header, state: bytearray, checkpoints: Sequence[Checkpoint]
     return [_START_IN_A_FILE, body, *_after_the_state(header, part, checkpoints)]
 
 
-def largest_size(header: Header, state_size: int, checkpoints: Sequence[Checkpoint]) -> int:
+def largest_size(header: PromptHeader, state_size: int, checkpoints: Sequence[Checkpoint]) -> int:
     """Returns the most bytes that the file can have, before its checksums are known."""
     widest = [Part(2**32, 2**63, 2**32)] * (1 + len(checkpoints))
     blobs = len(_START_IN_A_FILE) + state_size + sum(len(data) for _, data in checkpoints)
     return blobs + len(encode(replace(header, parts=widest)))
 
 
-def complete(path: Path, header: Header, checkpoints: Sequence[Checkpoint]) -> None:
+def complete(path: Path, header: PromptHeader, checkpoints: Sequence[Checkpoint]) -> None:
     """Appends the rest to a state that the engine has written."""
     size = path.stat().st_size
     with path.open("r+b") as stream:
@@ -78,17 +82,17 @@ def _checksum(stream: IO[bytes], size: int) -> int:
     return checksum
 
 
-def _read_header(stream: IO[bytes]) -> Header:
+def _read_header(stream: IO[bytes]) -> PromptHeader:
     stream.seek(-_TAIL.size, os.SEEK_END)
     size, checksum = _TAIL.unpack(stream.read())
     stream.seek(-_TAIL.size - size, os.SEEK_END)
     body = stream.read(min(size, _MAX_HEADER_BYTES))
     if zlib.crc32(body) != checksum:
         raise ValueError("corrupt")
-    return msgspec.msgpack.decode(body, type=Header)
+    return msgspec.msgpack.decode(body, type=PromptHeader)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> PromptHeader:
     """Raises `OSError` or `ValueError`."""
     with path.open("rb") as stream:
         return _read_header(stream)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from launcher.common.errors import PreheatError
 from launcher.worker.context import Context
-from launcher.worker.prompts.cached import Cached, Checkpoint, position_after, shared_prefix
+from launcher.worker.prompts.cached import CachedPrompt, Checkpoint, position_after, shared_prefix
 from launcher.worker.prompts.store import Entry, Store
 
 _MOST_CHECKPOINTS = 6
@@ -18,7 +18,7 @@ _MOST_READ_AHEAD = 16  # tokens: a request that comes meanwhile has to wait
 
 
 @dataclass(eq=False, kw_only=True)
-class Slot(Cached):
+class Slot(CachedPrompt):
     """Invariant: the engine's sequence `id` holds exactly `tokens`."""
 
     id: int
@@ -61,7 +61,7 @@ class Slots:
         shared, _, length = max(found, default=(0, 0.0, 0))
         return Match(shared, length)
 
-    def _reusable(self, cached: Cached, tokens: list[int]) -> int:
+    def _reusable(self, cached: CachedPrompt, tokens: list[int]) -> int:
         """The last token is always run again: no cache holds its output."""
         context = self._context
         shared = min(shared_prefix(cached.tokens, tokens), len(tokens) - 1)

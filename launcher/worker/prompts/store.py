@@ -11,7 +11,7 @@ from pathlib import Path
 from launcher.storage.conversations import Conversations
 from launcher.worker.messages import Saving
 from launcher.worker.prompts import files
-from launcher.worker.prompts.cached import Cached, Checkpoint, Costs
+from launcher.worker.prompts.cached import CachedPrompt, Checkpoint, Costs
 
 # A conversation is written again, before it has to be, only when it has grown by this much. So a
 # chat of any length costs a few times its final size in writes.
@@ -20,7 +20,7 @@ _MOST_ENTRIES = 256
 
 
 @dataclass(eq=False, kw_only=True)
-class Entry(Cached):
+class Entry(CachedPrompt):
     size: int  # of the state
     state: bytearray | None = None  # None, like the checkpoints' data, unless it is in RAM
     file: "Future[Path | None] | None" = None  # it may still be being written
@@ -95,10 +95,10 @@ class Store:
         self.entries.clear()
         return True
 
-    def copy_of(self, cached: Cached) -> Entry | None:
+    def copy_of(self, cached: CachedPrompt) -> Entry | None:
         return next((entry for entry in self.entries if entry.tokens == cached.tokens), None)
 
-    def is_due(self, cached: Cached) -> bool:
+    def is_due(self, cached: CachedPrompt) -> bool:
         """Says whether it has grown enough since it was last kept here."""
         kept = (len(e.tokens) for e in self.entries if e.is_continued_by(cached.tokens))
         return len(cached.tokens) > _REWRITE_GROWTH * max(kept, default=0)
@@ -106,11 +106,11 @@ class Store:
     def suits_disk(self, length: int, size: int) -> bool:
         return size < self._rules.limit and self.costs.gain(length, size, on_disk=True) > 0
 
-    def add(self, cached: Cached, state: bytearray) -> Entry:
+    def add(self, cached: CachedPrompt, state: bytearray) -> Entry:
         return self._add(cached, len(state), list(cached.checkpoints), state=state)
 
     def add_on_disk(
-        self, cached: Cached, size: int, write_state: Callable[[Path], None]
+        self, cached: CachedPrompt, size: int, write_state: Callable[[Path], None]
     ) -> Entry | None:
         """Has the engine write a state for which RAM has no room, and waits for that."""
         header = self._header(cached)
@@ -130,7 +130,7 @@ class Store:
 
     def _add(
         self,
-        cached: Cached,
+        cached: CachedPrompt,
         size: int,
         checkpoints: list[Checkpoint],
         state: bytearray | None = None,
@@ -148,15 +148,17 @@ class Store:
         self._entries = [*sorted(self.entries, key=lambda e: e.used)[1 - _MOST_ENTRIES :], entry]
         return entry
 
-    def _header(self, cached: Cached) -> files.Header:
-        return files.Header(cached.tokens, cached.settled, self.costs.seconds_per_token or 0.0)
+    def _header(self, cached: CachedPrompt) -> files.PromptHeader:
+        return files.PromptHeader(
+            cached.tokens, cached.settled, self.costs.seconds_per_token or 0.0
+        )
 
-    def drop_earlier_turns(self, cached: Cached) -> None:
+    def drop_earlier_turns(self, cached: CachedPrompt) -> None:
         """Frees the RAM of this conversation's earlier turns."""
         for earlier in self._earlier_turns(cached):
             self._drop_from_ram(earlier)
 
-    def _earlier_turns(self, cached: Cached) -> list[Entry]:
+    def _earlier_turns(self, cached: CachedPrompt) -> list[Entry]:
         return [
             entry
             for entry in self.entries
