@@ -103,21 +103,14 @@ class Residents:
         paging = self.paging(status)
         if paging and paging.residence != "resident":
             return paging.residence
-        return (
-            "spilled"
-            if status.resident and status.resident.kv_in_ram
-            else _CONDITIONS[status.stage]
-        )
+        is_spilled = status.resident and status.resident.kv_in_ram
+        return "spilled" if is_spilled else _CONDITIONS[status.stage]
 
     @staticmethod
     def smaller_plan(status: Status) -> Fix | None:
         """Returns what to try next, if the model's last load ran out of memory."""
-        if (
-            status.failure
-            and status.failure.code == "out-of-memory"
-            and status.target
-            and status.plan
-        ):
+        ran_out = status.failure and status.failure.code == "out-of-memory"
+        if ran_out and status.target and status.plan:
             return next_smaller(status.target.tuning, status.plan.fit)
         return None
 

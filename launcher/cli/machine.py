@@ -48,30 +48,18 @@ def _examine(as_json: bool, *, for_bug_report: bool) -> None:
     if as_json:
         print_json(report)
         return
-    say(
-        f"Preheat {report.version} on {report.system}\nComputer: {report.computer}\nEngine: "
-        f"{report.engine}"
-    )
+    say(f"Preheat {report.version} on {report.system}")
+    say(f"Computer: {report.computer}\nEngine: {report.engine}")
     for drive in report.drives:
         say(f"Drive {drive.mount}: {drive}")
     for gpu in report.gpus:
-        say(
-            "\n".join(
-                [
-                    f"GPU: {gpu.name}",
-                    *(f"  {label}: {value}" for label, value in gpu_readings(gpu).items()),
-                ]
-            )
-        )
+        say(f"GPU: {gpu.name}")
+        for label, value in gpu_readings(gpu).items():
+            say(f"  {label}: {value}")
     if not report.gpus:
         say("GPU: none found")
-    say(
-        "\n"
-        + (
-            "\n".join(f"Problem: {problem.message}" for problem in report.problems)
-            or "No problems found."
-        )
-    )
+    problems = "\n".join(f"Problem: {problem.message}" for problem in report.problems)
+    say(f"\n{problems or 'No problems found.'}")
 
 
 def _check(as_json: bool) -> None:

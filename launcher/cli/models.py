@@ -118,13 +118,8 @@ def _print_estimate(estimate: Estimate, prompt: int | None) -> None:
     if sentence := wording.first_use_sentence(load):
         say(sentence)
     say(f"\n{wording.fit_headline(estimate)}")
-    say(
-        " · ".join(
-            filter(
-                None, (f"Context {fit.buffers.context:,}", wording.largest_context_text(estimate))
-            )
-        )
-    )
+    largest = wording.largest_context_text(estimate)
+    say(" · ".join(filter(None, (f"Context {fit.buffers.context:,}", largest))))
     if not estimate.rough:
         say("\n".join([*wording.memory_lines(estimate), wording.memory_basis(estimate)]))
     if lines := wording.speed_lines(estimate, prompt):
@@ -265,11 +260,9 @@ def estimate(
             tuning = _holding(replace(Tuning(), **changes), prompt, Facts())
             if not catalogue.one_file_named:
                 comparison = _compare(app, catalogue, tuning, what_if)
-                return (
-                    print_json(comparison.as_json(catalogue, prompt))
-                    if as_json
-                    else _print_comparison(catalogue, comparison, prompt)
-                )
+                if as_json:
+                    return print_json(comparison.as_json(catalogue, prompt))
+                return _print_comparison(catalogue, comparison, prompt)
             found = app.remote.sharp(catalogue.offers[0], tuning, what_if)
     return print_json(found.as_json(prompt)) if as_json else _print_estimate(found, prompt)
 

@@ -40,11 +40,9 @@ class Point(NamedTuple):
 
 def bytes_to_read(inputs: Inputs, options: EngineOptions) -> int:
     projector = None if inputs.text_only else inputs.model.projector
-    later = (
-        experts_in_ram(inputs.model.facts.weights, options.placement)
-        if options.streams_experts
-        else 0
-    )
+    later = 0
+    if options.streams_experts:
+        later = experts_in_ram(inputs.model.facts.weights, options.placement)
     companions = sum(file.size for file in (*inputs.model.adapters, projector) if file)
     return (inputs.model.size_bytes or 0) + companions - later
 

@@ -18,8 +18,7 @@ class Abilities:
         self._tuning_of = tuning_of
 
     def of(self, model: Model, *, ask: bool = True) -> list[Ability] | None:
-        """Returns what the model can do, or None while that is unknown. With `ask` this may
-        block."""
+        """Returns None while its abilities are unknown. With `ask` this may block."""
         if model.facts.kind == "embedding":
             return ["reranking" if model.facts.reranks else "embeddings"]
         if not (found := self._dry_runs.inspect(model, ask=ask)):

@@ -109,8 +109,7 @@ class DryRunner:
         return {name for name in held(self._holdings()) if name.startswith(REMOTE)}
 
     def crowded(self) -> set[str]:
-        """Returns the cards on which the driver's context for a dry run would push a loaded model
-        off."""
+        """Returns the cards on which a dry run's context would push a loaded model off."""
         ours = held(self._holdings()).keys() - {RAM}
         if not (ours and (known := self._engine.devices)):
             return set()

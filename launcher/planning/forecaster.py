@@ -12,7 +12,7 @@ from launcher.forecast.estimate import Estimate
 from launcher.forecast.estimating import estimate_of
 from launcher.forecast.inputs import Inputs
 from launcher.forecast.machine.checks import CPU
-from launcher.forecast.machine.machine import Machine, WhatIf, describe_machine
+from launcher.forecast.machine.machine import Card, Machine, WhatIf, describe_machine
 from launcher.forecast.memory.fit import Fit, fit
 from launcher.forecast.memory.footprint import (
     Footprint,
@@ -44,6 +44,14 @@ def _private_ram(pid: int | None) -> int:
             memory = psutil.Process(pid).memory_info()
             return int(memory.rss - getattr(memory, "shared", 0))
     return 0
+
+
+def _short_by(card: Card, found: Fit, excess_bytes: int | None) -> Card:
+    """Takes from an overfull card what the estimate left unused, and what it got wrong."""
+    if excess_bytes is None:
+        return card
+    planned = found.buffers.devices[card.name].total
+    return replace(card, free=card.overhead + card.reserve + planned - excess_bytes)
 
 
 @dataclasses.dataclass
@@ -165,12 +173,8 @@ class Forecaster:
         if footprint and detailed and tuning.kv_type == "f16":
             with suppress(PreheatError):
                 q8_footprint = self._footprint(model, tuning, machine, "q8_0", ask)
-        if (
-            footprint
-            and detailed
-            and what_if.apply(machine).cards
-            and tuning.slots_for(model.facts) > 1
-        ):
+        shares_a_card = what_if.apply(machine).cards and tuning.slots_for(model.facts) > 1
+        if footprint and detailed and shares_a_card:
             with suppress(PreheatError):
                 single = self._footprint(
                     model, replace(tuning, slots=1), machine, tuning.kv_type, ask
@@ -179,11 +183,8 @@ class Forecaster:
                 one_slot_footprint = single if smaller else None
         drive = self.drive_of(destination or model.path)
         stated = what_if.disk or settings.drive_classes.get(drive.mount)
-        cached = (
-            self._hardware.cached(model.all_files)
-            if detailed and not (destination or what_if.disk)
-            else None
-        )
+        is_here = not (destination or what_if.disk)
+        cached = self._hardware.cached(model.all_files) if detailed and is_here else None
         inputs = Inputs(
             model=model,
             machine=what_if.apply(machine),
@@ -241,20 +242,8 @@ class Forecaster:
             over = excess(buffers, found.cards)
             if not over or tuning.gpu_layers is not None or not attempt:
                 break
-            # Take from each overfull card what the estimate left unused, and what it got wrong.
-            cards = tuple(
-                replace(
-                    c,
-                    free=c.overhead
-                    + c.reserve
-                    + found.buffers.devices[c.name].total
-                    - over[c.name],
-                )
-                if c.name in over
-                else c
-                for c in machine.cards
-            )
-            machine = replace(machine, cards=cards)
+            cards = (_short_by(card, found, over.get(card.name)) for card in machine.cards)
+            machine = replace(machine, cards=tuple(cards))
             found = replace(fit(inputs.footprint, context, machine, tuning), cards=found.cards)
         return replace(found, buffers=buffers, exact=True)
 

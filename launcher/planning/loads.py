@@ -52,8 +52,7 @@ def _chunk_tokens(facts: Facts, found: Fit, options: EngineOptions) -> int:
 
 
 def _needs_sizing(rough: Inputs, tuning: Tuning, holdings: Sequence[Holding]) -> bool:
-    """Says whether the engine's own figures could change who has to leave, or how experts are
-    read."""
+    """Says whether exact sizes could change who has to leave, or how experts are read."""
     if holdings:
         free = room_beside(capacity_of(rough.machine), holdings)[RAM]
         return fit_of(rough, tuning).buffers.ram.total > free * _SURELY_FITS

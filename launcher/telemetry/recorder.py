@@ -124,9 +124,7 @@ class Recorder:
         record = replace(outcome.record, own_timer=own_timer, run=self._run)
         resident = outcome.resident
         if resident:
-            self._paging.look_at(
-                resident
-            )  # a model that loaded well can still spill at its first request
+            self._paging.look_at(resident)  # it can still spill at its first request
             was_out = before is not None and before.residence == "paged-out"
             paging = before if was_out else self._paging.worst(resident)
             if was_out and record.start == "steady":

@@ -558,3 +558,11 @@ def test_nothing_is_measured_while_a_game_has_the_card():
     world(e.StepAside(Reason(Why.PROGRAM_STARTED, "quest")))
     (refusal,) = world.submit(1, "T", trial("T"))
     assert "quest has the card" in refusal.error.message
+
+
+def test_a_measurement_s_model_is_the_first_to_make_room():
+    world = World({"A": 1, "B": 1, "T": 1}, limit=2)
+    world.serve(1, "A")
+    world.serve(2, "T", trial("T"))
+    world.serve(3, "B")
+    assert world.loaded == "AB"

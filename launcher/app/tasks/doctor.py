@@ -44,14 +44,10 @@ class DriveReport(msgspec.Struct, frozen=True):
     free_bytes: int | None
 
     def __str__(self) -> str:
-        speed = (
-            f"{rate_text(self.read_bytes_per_second)} "
-            f"({'measured' if self.measured else 'assumed'})"
-        )
-        return (
-            f"{DRIVE_CLASSES[self.stated_class or self.detected_class].label} · {speed} · "
-            f"{size_text(self.free_bytes)} free"
-        )
+        label = DRIVE_CLASSES[self.stated_class or self.detected_class].label
+        basis = "measured" if self.measured else "assumed"
+        speed = rate_text(self.read_bytes_per_second)
+        return f"{label} · {speed} ({basis}) · {size_text(self.free_bytes)} free"
 
 
 class EngineReport(msgspec.Struct, frozen=True):
@@ -98,25 +94,19 @@ def gpu_readings(gpu: Gpu) -> dict[str, str]:
     holders = ", ".join(
         f"{holder.name} ({size_text(holder.size)})" for holder in (gpu.holders or ())[:6]
     )
+    holders = holders or "no program that the driver names"
+    link = link if gpu.link else UNKNOWN
+    clock = f"{shown(gpu.clock_mhz, ' MHz')}, {shown(gpu.max_clock_mhz, ' MHz')} at most"
+    power = "Power" if busy or gpu.busy_percent is None else "Idle power"
     readings = {
         "Memory": f"{size_text(gpu.used_bytes)} of {size_text(gpu.total_bytes)} in use",
-        "Held by": UNKNOWN
-        if gpu.holders is None
-        else holders or "no program that the driver names",
-        "Link": "none: it shares the system's RAM"
-        if gpu.unified
-        else link
-        if gpu.link
-        else UNKNOWN,
+        "Held by": UNKNOWN if gpu.holders is None else holders,
+        "Link": "none: it shares the system's RAM" if gpu.unified else link,
         "Bandwidth": rate_text(gpu.bandwidth),
         "Temperature": shown(gpu.temperature, " °C"),
-        "Clock": f"{shown(gpu.clock_mhz, ' MHz')}, {shown(gpu.max_clock_mhz, ' MHz')} at most"
-        if gpu.clock_mhz
-        else UNKNOWN,
+        "Clock": clock if gpu.clock_mhz else UNKNOWN,
         "Throttling": UNKNOWN if gpu.throttles is None else ", ".join(gpu.throttles) or "none",
-        "Power" if busy or gpu.busy_percent is None else "Idle power": shown(
-            gpu.watts and round(gpu.watts), " W"
-        ),
+        power: shown(gpu.watts and round(gpu.watts), " W"),
     }
     if gpu.driver_model:
         readings["Driver model"] = gpu.driver_model

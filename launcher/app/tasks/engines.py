@@ -105,15 +105,8 @@ class Engines:
                 for name in os.listdir(self._profile.engines)
                 if name not in known and self._profile.engine(name)
             }
-        return [
-            Build(
-                name,
-                about,
-                name == BUNDLED or bool(self._profile.engine(name)),
-                name == self.in_use,
-            )
-            for name, about in known.items()
-        ]
+        installed = {BUNDLED, *filter(self._profile.engine, known)}
+        return [Build(name, known[name], name in installed, name == self.in_use) for name in known]
 
     def install_best(self, report: Report, stop: threading.Event | None = None) -> list[str]:
         """Tries each build that suits, until one passes. Returns why any before it did not."""

@@ -103,8 +103,7 @@ class ModelFiles:
     _conversations: SavedConversations
 
     def by_drive(self) -> list[Holdings]:
-        """Returns what each drive holds, the largest first. A file counts once, however many models
-        share it."""
+        """Returns what each drive holds, the largest first. A shared file counts once."""
         listing = self._library.listing
         sizes = {m.path: m.size_bytes or 0 for m in (*listing.models, *listing.others)}
         sizes |= {m.projector.path: m.projector.size for m in listing.models if m.projector}
@@ -127,8 +126,7 @@ class ModelFiles:
         return any(path in m.all_files for m in self._library.listing.models if m.key != model.key)
 
     def own_files(self, model: Model) -> dict[str, int]:
-        """Returns the files that deleting it would take, with their sizes. Another model's
-        projector stays."""
+        """Returns the size of each file that no other model uses."""
         self.require_ours(model, "delete")
         present = filter(os.path.lexists, model.all_files)
         return {path: _size(path) for path in present if not self._is_shared(path, model)}
@@ -193,8 +191,7 @@ class ModelFiles:
     def move(
         self, model: Model, folder: Path, report: Report, stop: threading.Event | None = None
     ) -> Model:
-        """Moves a model with all its shards and its projector. It goes on answering until its copy
-        is checked."""
+        """Moves all its files. The model goes on answering until its copy is checked."""
         self.require_ours(model, "move")
         library, stop = self._library, stop or threading.Event()
         library.rescan()

@@ -71,8 +71,7 @@ class Remedies:
         return {target.model.name for target in self._residents.snapshot.kept}
 
     def alternatives(self, since: float) -> list[Alternative]:
-        """Returns each other idle time, shortest first. It is one for all models, so all requests
-        count."""
+        """Replays all models' requests under each other idle time, the shortest first."""
         replay, kept = self._replay(*self._telemetry.events(since)), self._kept()
         now = replay.play(present := self._settings.now.idle_seconds, kept)
         found = []
@@ -107,8 +106,7 @@ class Remedies:
         return [Remedy("Keep it warm", partial(self._residents.keep, model))]
 
     def _smaller(self, model: Model, record: RequestRecord) -> list[Remedy]:
-        """Returns the forecast's cures for a spill, if the request would still have fitted the
-        context."""
+        """Returns the forecast's cures for a spill that leave room for this request."""
         estimate = self._forecaster.estimate(model, self._selection.tuning_of(model))
         needed = (record.prompt_tokens or 0) + (record.output_tokens or 0)
         return [

@@ -130,8 +130,7 @@ class RemoteModels:
             return fetch_summary(client, catalogue.card)
 
     def here(self, offer: Offer) -> Model | None:
-        """Returns a listed model of that size that has the file's name, or is Ollama's blob of
-        it."""
+        """Finds the offered file among the listed models, even as a blob of Ollama's."""
         file = offer.files[0]
         names = (os.path.basename(offer.destinations(Path())[0]), f"sha256-{file.sha256}")
         owner = offer.origin.partition("/")[0].casefold()
@@ -154,8 +153,7 @@ class RemoteModels:
         return kind if kind in NOT_MODELS else None
 
     def choose(self, reference: Reference, *, usual: bool = False) -> tuple[Offer, str]:
-        """Returns the file to download, and why if there was a choice. With `usual` that is
-        Ollama's."""
+        """Picks the file to download, and says why. With `usual` it picks as Ollama does."""
         catalogue = self.catalogue(reference)
         offers, labels = catalogue.offers, ", ".join(offer.label for offer in catalogue.offers)
         if len(offers) == 1:
@@ -283,13 +281,7 @@ class RemoteModels:
                 paths = [Path(folder, f"{index}.stand-in") for index in range(len(pairs))]
                 for path, (data, file) in zip(paths, pairs, strict=True):
                     write_sparse(path, data, file.size)
-                yield Model(
-                    offer.name,
-                    tuple(map(str, paths)),
-                    offer.size,
-                    offer.origin,
-                    offer.identity,
-                    facts,
-                )
+                files = tuple(map(str, paths))
+                yield Model(offer.name, files, offer.size, offer.origin, offer.identity, facts)
         except OSError as error:
             raise write_error(cache, error) from error

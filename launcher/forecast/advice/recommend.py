@@ -23,8 +23,7 @@ def is_pleasant(estimate: Estimate) -> bool:
 
 
 def recommend(choices: Sequence[tuple[str, Estimate]]) -> tuple[int | None, str]:
-    """Returns the index of the best of these labelled estimates, which come smallest first, and
-    why."""
+    """Returns the index of the best estimate, and why. They come smallest first."""
     usable = [
         i for i, (_, e) in enumerate(choices) if not e.model.problem and e.fit.verdict != "unknown"
     ]

@@ -144,11 +144,8 @@ class Adviser:
         in_ram = f"{min(layers, layers + 1 - placement.gpu_layers)} of {layers} layers"
         if placement.expert_layers_in_ram and placement.gpu_layers > layers:
             in_ram = f"the experts of {placement.expert_layers_in_ram} of {layers} layers"
-        cost = (
-            f": about {self.speed} instead of {self.full_speed}"
-            if self.speed and self.full_speed
-            else ""
-        )
+        known = self.speed and self.full_speed
+        cost = f": about {self.speed} instead of {self.full_speed}" if known else ""
         return (
             f"It needs {size_text(needed)} of GPU memory and {size_text(room)} is available, so "
             f"{in_ram} run from RAM{cost}. {self._overflow()}"
@@ -176,10 +173,8 @@ class Adviser:
             (inputs.one_slot_footprint, Fix("One request at a time", replace(automatic, slots=1))),
         )
         for footprint, fix in leaner:
-            if footprint and verdict_of(footprint, context, self.machine, cards) in (
-                "fits",
-                "tight",
-            ):
+            verdict = footprint and verdict_of(footprint, context, self.machine, cards)
+            if verdict in ("fits", "tight"):
                 yield fix
         if not cards or self.fit.verdict in ("streams", "too-large"):
             return

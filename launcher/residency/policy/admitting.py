@@ -20,8 +20,7 @@ _NO_ROOM_FOR_TRIAL = "There is no room to measure beside the loaded models. Unlo
 
 
 def review_admission(step: Step) -> None:
-    """Ends one that nobody needs any more, or whose room has been cleared: free memory is
-    then read again."""
+    """Ends an admission that nobody needs, or whose room is clear, so that memory is read anew."""
     state, admission = step.state, step.state.admission
     if admission is None:
         return

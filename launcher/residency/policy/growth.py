@@ -115,8 +115,7 @@ def after_grant(grown: Grown | None, claim: Room, sizing: GrowthSizing, grant: G
 
 
 def is_pressed(grown: Grown, claim: Room, capacity: Room, held: Room) -> bool:
-    """Says whether other programs have since made memory scarce on a device that the growth
-    took."""
+    """Says whether other programs have since made memory scarce where the context grew."""
     return any(
         grown.claim.get(device, 0) < claim.get(device, 0)
         and size < grown.capacity.get(device, 0) * (1 - _NOISE)

@@ -106,7 +106,7 @@ class State:
                 claim=instance.claim,
                 kept=path in self.in_force,
                 busy=self.is_busy(instance),
-                last_used=instance.last_used,
+                last_used=-math.inf if instance.target.is_trial else instance.last_used,
                 least=instance.grown.claim if instance.grown else None,
             )
             for path, instance in self.instances.items()

@@ -85,8 +85,7 @@ class Job:
         self._done.set()
 
     def _load_split(self, resident: Resident) -> tuple[dict[str, float], dict[str, float]]:
-        """Returns the phases of the load that this request waited for, and those that came before
-        it."""
+        """Splits the load's phases into those that this request waited for, and the rest."""
         left = max(0.0, resident.ready_at - self.submitted)
         waited, ahead = {}, {}
         for phase in reversed(LOAD_ORDER):
