@@ -22,16 +22,19 @@ _LINEAR_RANGE = 25  # beyond this ratio the shortest bars would vanish
 _MARKS = {"first": "t", "hidden": "d"}
 
 
+def _tick_text(seconds: float) -> str:
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:g} ms"
+    return f"{seconds:g} s" if seconds else "0"
+
+
 class _SecondsAxis(pg.AxisItem):  # type: ignore[misc]
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
-        return [
-            f"{value * 1000:g} ms" if 0 < value < 1 else f"{value:g} s" if value else "0"
-            for value in values
-        ]
+        return [_tick_text(value) for value in values]
 
 
 class _Stack:
-    """Bars stacked by phase. The items are made once and refilled."""
+    """Draws bars stacked by phase. The items are made once and refilled."""
 
     def __init__(self, plot: Any, *, horizontal: bool) -> None:
         self._horizontal = horizontal
@@ -52,9 +55,10 @@ class _Stack:
             ends = [
                 start + stack.get(phase, 0.0) for start, stack in zip(starts, stacks, strict=True)
             ]
-            edges = (starts, ends, near, far) if self._horizontal else (near, far, starts, ends)
-            if stacks:
-                bar.setOpts(**dict(zip(("x0", "x1", "y0", "y1"), edges, strict=True)))
+            if stacks and self._horizontal:
+                bar.setOpts(x0=starts, x1=ends, y0=near, y1=far)
+            elif stacks:
+                bar.setOpts(x0=near, x1=far, y0=starts, y1=ends)
             bar.setVisible(ends != starts)
             starts = ends
 
@@ -172,7 +176,7 @@ class LatencyCharts(QWidget):
         self._display_speeds(records, slots)
         self._display_comparison(summary)
         for plot, labels in ((self._waits, 10), (self._speeds, 3)):
-            every = -(-slots // labels)
+            every = math.ceil(slots / labels)
             ticks = [(place, str(number)) for place, (number, _) in enumerate(requests, 1)]
             plot.getAxis("bottom").setTicks([ticks[::every]])
 
@@ -184,33 +188,22 @@ class LatencyCharts(QWidget):
         self.is_logarithmic = max(waits) > _LINEAR_RANGE * min(waits)
 
         def height(seconds: float) -> float:
-            return (
-                max(0.05, math.log10(seconds / floor))
-                if self.is_logarithmic and seconds
-                else seconds
-            )
+            if self.is_logarithmic and seconds:
+                return max(0.05, math.log10(seconds / floor))
+            return seconds
 
         heights, highest = [height(record.wait) for record in records], height(max(waits))
-        self.waits.display(
-            [
-                {
-                    phase: part * whole / record.wait
-                    for phase, part in record.phases.items()
-                    if whole
-                }
-                for record, whole in zip(records, heights, strict=True)
-            ]
-        )
-        decades = (
-            [
-                (n, axis.tickStrings([floor * 10**n], 1, 1)[0])
-                for n in range(int(highest * 1.22) + 1)
-            ]
-            if self.is_logarithmic
-            else None
-        )
-        axis.setTicks([decades] if decades else None)
-        axis.setLabel("Wait" + " (log)" * self.is_logarithmic, color=colour("muted").name())
+        stacks = [
+            {phase: part * whole / record.wait for phase, part in record.phases.items() if whole}
+            for record, whole in zip(records, heights, strict=True)
+        ]
+        self.waits.display(stacks)
+        if self.is_logarithmic:
+            decades = range(int(highest * 1.22) + 1)
+            axis.setTicks([[(decade, _tick_text(floor * 10**decade)) for decade in decades]])
+        else:
+            axis.setTicks(None)
+        axis.setLabel("Wait (log)" if self.is_logarithmic else "Wait", color=colour("muted").name())
         symbols = ("x" if record.ttft is None else _MARKS.get(record.start) for record in records)
         self.marks.setData(
             [
@@ -247,11 +240,9 @@ class LatencyCharts(QWidget):
         sums = [sum(phases.values()) for phases in rows.values()]
         for total in self.totals:
             total.setText("")
-        for place, (total, name, seconds) in enumerate(
-            zip(self.totals, rows, sums, strict=False), 1
-        ):
+        labelled = zip(self.totals, rows, sums, strict=False)
+        for place, (total, name, seconds) in enumerate(labelled, 1):
             total.setText(seconds_text(seconds) + notes.get(name, ""), colour("text"))
             total.setPos(seconds, place)
-        self._compared.setRange(
-            xRange=(0, max(sums, default=1.0) * 2.2), yRange=(0.4, 4.6), padding=0
-        )
+        longest = max(sums, default=1.0)
+        self._compared.setRange(xRange=(0, longest * 2.2), yRange=(0.4, 4.6), padding=0)

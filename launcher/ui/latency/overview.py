@@ -38,12 +38,13 @@ class Overview(QWidget):
 
     def display(self, shown: Timeline, alternatives: list[Alternative]) -> None:
         waits, parts = shown.waits, {s: t for s, t in shown.waits.by_source.items() if t}
-        empty = (
-            "No requests match. Widen the filters."
-            if shown.clients
-            else ("No requests yet in this period. Ask something in Try it, or run the benchmark.")
-        )
-        self.headline.setText(waits.sentence if waits.requests else empty)
+        if waits.requests:
+            self.headline.setText(waits.sentence)
+        elif shown.clients:
+            self.headline.setText("No requests match. Widen the filters.")
+        else:
+            advice = "Ask something in Try it, or run the benchmark."
+            self.headline.setText(f"No requests yet in this period. {advice}")
         words = {s: f"{SOURCES[s][0]} {seconds_text(seconds)}" for s, seconds in parts.items()}
         self._bar.display(parts, sum(parts.values()), "\n".join(words.values()))
         self._bar.setVisible(bool(parts))

@@ -40,8 +40,10 @@ def _clock(at: float) -> Cell:
 
 
 def ending(record: RequestRecord) -> str:
-    if record.outcome in ("stop", "length", "cancelled"):
-        return "cancelled" * (record.outcome == "cancelled")
+    if record.outcome in ("stop", "length"):
+        return ""
+    if record.outcome == "cancelled":
+        return "cancelled"
     return f"{'refused' if record.ttft is None else 'failed'}: {record.outcome.replace('-', ' ')}"
 
 
@@ -67,15 +69,11 @@ def _request_row(number: int, record: RequestRecord) -> Row:
     causes = dict.fromkeys(_CAUSES.get(c.code, c.code.replace("-", " ")) for c in record.causes)
     note = f"slow: {', '.join(causes)}" if causes else _STARTS[record.start]
     below, hint = " · ".join(filter(None, (ending(record), note))), describe(number, record)
+    alarm = bool(causes or ending(record))
     cells = (
         Cell(str(number)),
         _clock(record.at),
-        Cell(
-            _who(record),
-            below[:1].upper() + below[1:],
-            hint=hint,
-            alarm=bool(causes or ending(record)),
-        ),
+        Cell(_who(record), below[:1].upper() + below[1:], hint=hint, alarm=alarm),
         Cell("none" if record.ttft is None else seconds_text(record.ttft), hint=hint),
         Cell(speed_text(record.tokens_per_second) if record.tokens_per_second else ""),
     )

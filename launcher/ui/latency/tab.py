@@ -3,13 +3,14 @@
 import importlib
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtGui import QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QBoxLayout, QFileDialog, QWidget
 
 from launcher.app import Preheat
 from launcher.app.tasks.bench import Bench
@@ -24,16 +25,7 @@ from launcher.ui.background import Background
 from launcher.ui.latency.overview import Overview
 from launcher.ui.latency.rows import COLUMNS, ending, rows_of
 from launcher.ui.widgets.bars import Legend
-from launcher.ui.widgets.basics import (
-    Choice,
-    Label,
-    button,
-    card,
-    column,
-    row,
-    scrolling,
-    side_by_side,
-)
+from launcher.ui.widgets.basics import Choice, Label, button, card, column, row, scrolling
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.switch import Switch
 from launcher.ui.widgets.table import Row, Table
@@ -96,10 +88,9 @@ class LatencyTab(QWidget):
         background.relay(app.settings.changed, self._settings_changed)
 
     def _arrange(self) -> None:
+        policy = Choice.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         for choice in (self._model, self._client):  # a long name must not widen the window
-            choice.setSizeAdjustPolicy(
-                choice.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-            )
+            choice.setSizeAdjustPolicy(policy)
             choice.setMinimumContentsLength(8)
             choice.setMaximumWidth(320)
         filters = row(self._model, self._client, self._period, self._only_slow, None)
@@ -110,14 +101,14 @@ class LatencyTab(QWidget):
         self._panes = column(self._card, self.table, spacing=10)
         self._panes.setStretch(0, 3)
         self._panes.setStretch(1, 2)
-        page = scrolling(
-            column(card(self.overview), self._panes, spacing=10, grow=self._panes), "Latency"
-        )
+        content = column(card(self.overview), self._panes, spacing=10, grow=self._panes)
+        page = scrolling(content, "Latency")
         self.setLayout(column(filters, page, self.why, tools, grow=page))
         self._card.hide()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        side_by_side(self._panes, self.width() >= _WIDE)
+        way = QBoxLayout.Direction
+        self._panes.setDirection(way.LeftToRight if self.width() >= _WIDE else way.TopToBottom)
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()
@@ -148,9 +139,8 @@ class LatencyTab(QWidget):
     def refresh(self, *_: object) -> None:
         app, span = self._app, _PERIODS[self._period.currentText()]
         model, client = (c.currentText() if c.value else None for c in (self._model, self._client))
-        scope = Scope(
-            model, client, time.time() - span if span else 0.0, self._only_slow.isChecked()
-        )
+        since = time.time() - span if span else 0.0
+        scope = Scope(model, client, since, self._only_slow.isChecked())
         chosen = app.selection.chosen.name if app.selection.chosen else None
 
         def work() -> _Found:
@@ -219,10 +209,8 @@ class LatencyTab(QWidget):
 
         def show(why: Explanation) -> None:
             words = f"Why request {number}, to {record.model}, was slow: {why.text}"
-            if (
-                self._said != (said := (words, [remedy.label for remedy in why.remedies]))
-                or self.why.label.text() != words
-            ):
+            said = (words, [remedy.label for remedy in why.remedies])
+            if said != self._said or self.why.label.text() != words:
                 self._said = said
                 fixes = [(remedy.label, partial(self._take, remedy)) for remedy in why.remedies]
                 self.why.display(words, "warn", fixes, beside=self.width() >= _WIDE)
@@ -255,17 +243,10 @@ class LatencyTab(QWidget):
         self.bench.setText("Run benchmark")
         self._progress.setText("")
         if isinstance(result, Bench):
-            waits = (
-                f"{name} {seconds_text(r.ttft)}"
-                for name, r in zip(
-                    ("cold", "cached", "without warm-up"), result.passes.values(), strict=True
-                )
-                if r
-            )
-            words = (
-                f"First token: {', '.join(waits)}, steady "
-                f"{seconds_text(result.steady.steady_median)}."
-            )
+            passes = zip(("cold", "cached", "without warm-up"), result.passes.values(), strict=True)
+            waits = (f"{name} {seconds_text(record.ttft)}" for name, record in passes if record)
+            steady = seconds_text(result.steady.steady_median)
+            words = f"First token: {', '.join(waits)}, steady {steady}."
             self._background.said.emit(" ".join([words, *result.notes]))
         elif result.code != "cancelled":
             self._background.failed.emit(result.message)
@@ -274,13 +255,12 @@ class LatencyTab(QWidget):
         path, _ = QFileDialog.getSaveFileName(self, "Save as", str(Path.home() / name), kind)
         return Path(path) if path else None
 
+    def _write_file(self, lane: str, path: Path, write: Callable[[], object]) -> None:
+        self._background.run(lane, write, lambda _: self._background.said.emit(f"Saved {path}."))
+
     def _export(self) -> None:
         if path := self._ask_where("preheat-requests.csv", "CSV files (*.csv)"):
-            self._background.run(
-                "export",
-                lambda: self._app.telemetry.export_csv(path),
-                lambda _: self._background.said.emit(f"Saved {path}."),
-            )
+            self._write_file("export", path, lambda: self._app.telemetry.export_csv(path))
 
     def _save_chart(self) -> None:
         if not (path := self._ask_where("preheat-latency.png", "PNG images (*.png)")):
@@ -292,6 +272,4 @@ class LatencyTab(QWidget):
                 if not image.save(str(draft), "PNG"):  # type: ignore[call-overload]
                     raise OSError("The image could not be written")
 
-        self._background.run(
-            "save-chart", write, lambda _: self._background.said.emit(f"Saved {path}.")
-        )
+        self._write_file("save-chart", path, write)

@@ -43,19 +43,11 @@ class CheckCard(QWidget):
         clear(self._grid)
         rows = []
         for device, lines in tables.items():
-            heads = (
-                Label(text, scale=1.0, wrap=True)
-                for text in (device, "Measured", "Forecast without it")
-            )
-            rows.append(tuple(heads))
-            rows += [
-                (
-                    Label(what, muted=True),
-                    Label(measured, wrap=True),
-                    Label(forecast, muted=True, wrap=True),
-                )
-                for what, measured, forecast in lines
-            ]
+            heads = (device, "Measured", "Forecast without it")
+            rows.append([Label(head, scale=1.0, wrap=True) for head in heads])
+            for what, measured, forecast in lines:
+                without = Label(forecast, muted=True, wrap=True)
+                rows.append([Label(what, muted=True), Label(measured, wrap=True), without])
         for number, labels in enumerate(rows):
             for place, label in enumerate(labels):
                 self._grid.addWidget(label, number, place)

@@ -32,19 +32,14 @@ def places_of(app: Preheat, report: Report) -> list[Place]:
             if one.gpu in held:
                 held[one.gpu] += resident.buffers.devices[one.name].total
     in_ram = sum(resident.buffers.ram.total for resident in residents)
-    return [
-        *(
-            Place(g.name, held[g.id], g.total_bytes, g.free_bytes)
-            for g in report.gpus
-            if not g.unified
-        ),
-        # The system counts a mapped file as available.
-        Place("RAM", in_ram, ram.total_bytes, min(ram.available_bytes, ram.total_bytes - in_ram)),
-        *(
-            Place(f"Drive {d.drive.mount}", d.size, d.total, d.free)
-            for d in app.model_files.by_drive()
-        ),
-    ]
+    cards = [gpu for gpu in report.gpus if not gpu.unified]
+    places = [Place(gpu.name, held[gpu.id], gpu.total_bytes, gpu.free_bytes) for gpu in cards]
+    # The system counts a mapped file as available.
+    free_ram = min(ram.available_bytes, ram.total_bytes - in_ram)
+    places.append(Place("RAM", in_ram, ram.total_bytes, free_ram))
+    for stored in app.model_files.by_drive():
+        places.append(Place(f"Drive {stored.drive.mount}", stored.size, stored.total, stored.free))
+    return places
 
 
 class Space(QWidget):

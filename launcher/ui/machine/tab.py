@@ -10,11 +10,11 @@ from launcher.app import Preheat
 from launcher.app.tasks.doctor import Report, gpu_readings
 from launcher.app.tasks.engines import Build
 from launcher.forecast.time.check_report import Line
-from launcher.hardware.types import DRIVE_CLASSES
 from launcher.ui.background import Background
 from launcher.ui.machine.check_card import CheckCard
 from launcher.ui.machine.space import Place, Space, places_of
 from launcher.ui.parts.engine_installer import EngineInstaller
+from launcher.ui.parts.what_if import DRIVE_OPTIONS
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.basics import (
     Choice,
@@ -83,8 +83,7 @@ class MachineTab(QWidget):
             None,
             spacing=10,
         )
-        tools = row(copy, None)
-        self.setLayout(column(scrolling(content, "Machine"), tools))
+        self.setLayout(column(scrolling(content, "Machine"), row(copy, None)))
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
         self._timer.timeout.connect(self.refresh)
 
@@ -156,36 +155,22 @@ class MachineTab(QWidget):
                 form.addRow(label, self._values[gpu.id, name])
             self._gpus.addWidget(card(Label(gpu.name, scale=1.1, wrap=True), form))
         if not report.gpus:
-            self._gpus.addWidget(
-                card(
-                    Label("GPU", scale=1.1),
-                    Label(
-                        "None found, so models run on the CPU. If you have one, "
-                        "install its driver.",
-                        wrap=True,
-                    ),
-                )
-            )
+            words = "None found, so models run on the CPU. If you have one, install its driver."
+            self._gpus.addWidget(card(Label("GPU", scale=1.1), Label(words, wrap=True)))
         for drive in report.drives:
-            classes = [
-                (found.label, kind) for kind, found in DRIVE_CLASSES.items() if kind != "unknown"
-            ]
             choice = Choice(
                 f"Class of drive {drive.mount}",
-                [("Detect", None), *classes],
+                [("Detect", None), *DRIVE_OPTIONS],
                 partial(self._set_class, drive.mount),
                 "Overrides what Preheat detected and measured.",
             )
             choice.select(drive.stated_class)
-            words = self._values["drive", drive.mount] = Label(wrap=True)
-            self._drives.addLayout(row(words, choice, grow=words))
+            about = self._values["drive", drive.mount] = Label(wrap=True)
+            self._drives.addLayout(row(about, choice, grow=about))
 
     def _set_class(self, mount: str, kind: str | None) -> None:
-        others = {
-            key: value
-            for key, value in self._app.settings.now.drive_classes.items()
-            if key != mount
-        }
+        others = dict(self._app.settings.now.drive_classes)
+        others.pop(mount, None)
         self._app.settings.update(drive_classes={**others, mount: kind} if kind else others)
         self.refresh()
 

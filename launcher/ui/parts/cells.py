@@ -46,5 +46,5 @@ def fit_cell(estimate: Estimate) -> Cell:
         "Swaps" if swaps else VERDICTS[verdict],
         badge="warn" if swaps else VERDICT_TONES[verdict],
         hint="\n".join(filter(None, lines)),
-        order=list(VERDICTS).index(verdict) + swaps / 2,
+        order=list(VERDICTS).index(verdict) + (0.5 if swaps else 0),
     )

@@ -92,9 +92,8 @@ class Curve(QWidget):
             painter.setPen(colour("border"))
             painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
             painter.setPen(colour("muted"))
-            painter.drawText(
-                QRectF(0, y - line / 2, area.left() - 5, line), _RIGHT, self._label(tick)
-            )
+            place = QRectF(0, y - line / 2, area.left() - 5, line)
+            painter.drawText(place, _RIGHT, self._label(tick))
         for thousands in (1, 4, 16, 64, 256, 1024):
             if first <= thousands * 1024 <= self.points[-1][0]:
                 x = self._at(thousands * 1024, self._ticks[0]).x()
@@ -104,9 +103,8 @@ class Curve(QWidget):
     def _paint_edge(self, painter: QPainter, context: int, words: str) -> None:
         area, line = self._area, self.fontMetrics().height()
         x = max(area.left(), self._at(max(1, context), self._ticks[0]).x())
-        painter.fillRect(
-            QRectF(x, area.top(), area.right() - x, area.height()), colour("caution", 36)
-        )
+        beyond = QRectF(x, area.top(), area.right() - x, area.height())
+        painter.fillRect(beyond, colour("caution", 36))
         painter.setPen(QPen(colour("warn"), 1, Qt.PenStyle.DashLine))
         painter.drawLine(QPointF(x, area.top()), QPointF(x, area.bottom()))
         y = area.bottom() - line if self._log else area.top()

@@ -1,7 +1,5 @@
 """The button that measures this machine."""
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QPushButton
 
@@ -9,9 +7,6 @@ from launcher.app import Preheat
 from launcher.common.errors import PreheatError
 from launcher.ui.background import Background
 from launcher.ui.widgets.basics import tip
-
-if TYPE_CHECKING:
-    from launcher.app.tasks.measuring.measurement import Measured
 
 _LABEL = "Measure this machine"
 PURPOSE = (
@@ -32,17 +27,15 @@ class MeasureButton(QPushButton):
         self.clicked.connect(self._start)
 
     def _start(self) -> None:
-        report = self._background.on_gui(self.progressed.emit)
-
-        def work() -> "Measured":
-            return self._app.measurement.run(report)
-
         if self._background.is_busy("measure"):
             self._background.said.emit("This machine is being measured already.")
             return
         self.setEnabled(False)
         self.setText("Measuring…")
-        self._background.run("measure", work, lambda done: self._finish(done.refusal), self._finish)
+        report = self._background.on_gui(self.progressed.emit)
+        self._background.run(
+            "measure", lambda: self._app.measurement.run(report).refusal, self._finish, self._finish
+        )
 
     def _finish(self, error: PreheatError | None) -> None:
         self.setEnabled(True)

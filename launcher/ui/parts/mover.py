@@ -30,7 +30,8 @@ class Mover(Callout):
 
         def report(activity: str, done: int, total: int) -> None:
             nonlocal shown
-            words = f"Moving {model.name}: {activity}{f', {done / total:.0%}' if total else ''}"
+            share = f", {done / total:.0%}" if total else ""
+            words = f"Moving {model.name}: {activity}{share}"
             if background.closed:
                 stop.set()
             elif words != shown:

@@ -10,6 +10,7 @@ from launcher.forecast.machine.machine import WhatIf
 from launcher.hardware.types import DRIVE_CLASSES, Link
 from launcher.ui.widgets.basics import Choice, row
 
+DRIVE_OPTIONS = [(found.label, kind) for kind, found in DRIVE_CLASSES.items() if kind != "unknown"]
 _LINKS = [Link(generation, width) for generation in (5, 4, 3) for width in (16, 8, 4, 1)]
 _CARD_SIZES = (4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 48, 96)
 
@@ -20,7 +21,6 @@ class WhatIfControls(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.value = WhatIf()
-        drives = [(found.label, kind) for kind, found in DRIVE_CLASSES.items() if kind != "unknown"]
         cards = [(f"{size} GiB card", size * GIB) for size in _CARD_SIZES]
         named = [(spec.label, spec) for spec in all_cards()]
         gpu = Choice(
@@ -29,19 +29,13 @@ class WhatIfControls(QWidget):
             self._set_card,
             "What if: a card by its size, or by its name. Type the start of a name to find it.",
         )
+        links = [(str(link), link) for link in _LINKS]
+        systems = [("Windows", "windows"), ("Linux", "linux")]
         self._choices = [
-            self._choice("disk", "What if: drive", [("My drive", None), *drives]),
+            self._choice("disk", "What if: drive", [("My drive", None), *DRIVE_OPTIONS]),
             gpu,
-            self._choice(
-                "link",
-                "What if: PCIe link",
-                [("My PCIe link", None), *((str(link), link) for link in _LINKS)],
-            ),
-            self._choice(
-                "system",
-                "What if: system",
-                [("My system", None), ("Windows", "windows"), ("Linux", "linux")],
-            ),
+            self._choice("link", "What if: PCIe link", [("My PCIe link", None), *links]),
+            self._choice("system", "What if: system", [("My system", None), *systems]),
         ]
         self.setLayout(row(*self._choices, None))
 

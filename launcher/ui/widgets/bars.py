@@ -50,7 +50,9 @@ class StackedBar(QWidget):
         """Parts that add up to more than `full` run on past a mark."""
         total = sum(parts.values())
         overflows = total > full * 1.001 > 0
-        self.parts, self._full, self._limit = parts, max(full, total), full if overflows else None
+        self.parts = parts
+        self._full = max(full, total)
+        self._limit = full if overflows else None
         self.setAccessibleDescription(words)
         self.setToolTip(tip(words))
         self.update()
@@ -65,7 +67,7 @@ class StackedBar(QWidget):
 
 
 class BarRows(QWidget):
-    """Rows of a name, a bar and a figure."""
+    """Shows rows of a name, a bar and a figure."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,9 +88,8 @@ class BarRows(QWidget):
         for number, shown in enumerate(self._rows):
             for widget in shown:
                 widget.setVisible(number < len(rows))
-        for (title, bar, figure), (name, parts, full, total, words) in zip(
-            self._rows, rows, strict=False
-        ):
+        for (title, bar, figure), entry in zip(self._rows, rows, strict=False):
+            name, parts, full, total, words = entry
             title.setText(name)
             bar.setAccessibleName(name)
             bar.display(parts, full, words)
@@ -110,13 +111,12 @@ class Legend(QWidget):
     def __init__(self, series: Iterable[str]) -> None:
         super().__init__()
         self._entries = {name: (_Swatch(name), Label()) for name in series}
-        self.setLayout(
-            row(*(row(*entry, spacing=5) for entry in self._entries.values()), None, spacing=13)
-        )
+        entries = (row(swatch, label, spacing=5) for swatch, label in self._entries.values())
+        self.setLayout(row(*entries, None, spacing=13))
         self.setMinimumWidth(1)
 
     def display(self, entries: Mapping[str, tuple[str, str]]) -> None:
-        """Series → its words and its tooltip. Any other series is hidden."""
+        """`entries` gives each series its words and its tooltip. Any other series is hidden."""
         for name, (swatch, label) in self._entries.items():
             words, hint = entries.get(name, ("", ""))
             label.setText(words)

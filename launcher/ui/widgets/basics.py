@@ -61,18 +61,16 @@ class Label(QLabel):
 
 class ElidedLabel(Label):
     def sizeHint(self) -> QSize:
-        return QSize(
-            self.fontMetrics().horizontalAdvance(self.text()) + 2, self.fontMetrics().height()
-        )
+        metrics = self.fontMetrics()
+        return QSize(metrics.horizontalAdvance(self.text()) + 2, metrics.height())
 
     def minimumSizeHint(self) -> QSize:
         return QSize(40, self.fontMetrics().height())
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        shown = self.fontMetrics().elidedText(
-            self.text(), Qt.TextElideMode.ElideRight, self.width()
-        )
-        self.setToolTip("" if shown == self.text() else tip(self.text()))
+        text = self.text()
+        shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width())
+        self.setToolTip("" if shown == text else tip(text))
         with QPainter(self) as painter:
             painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, shown)
 
@@ -224,12 +222,6 @@ def scrolling(layout: QLayout, name: str) -> QScrollArea:
     area.setWidgetResizable(True)
     area.setWidget(panel(layout))
     return area
-
-
-def side_by_side(layout: QBoxLayout, wide: bool) -> None:
-    """Lays the widgets side by side, or stacks them when there is no room."""
-    way = QBoxLayout.Direction
-    layout.setDirection(way.LeftToRight if wide else way.TopToBottom)
 
 
 def clear(layout: QLayout) -> None:

@@ -14,7 +14,7 @@ _SIGNS = {"good": "✓", "warn": "!", "bad": "!", "accent": "i", "muted": "i"}
 
 
 class Callout(QWidget):
-    """Hidden while it has no text."""
+    """It is hidden while it has no text."""
 
     def __init__(self, *, floats: bool = False) -> None:
         super().__init__()

@@ -21,12 +21,8 @@ class Switch(QCheckBox):
         self.clicked.connect(lambda: switched(self.isChecked()))
 
     def sizeHint(self) -> QSize:
-        return QSize(
-            _TRACK.width() + _GAP + self.fontMetrics().horizontalAdvance(self.text()) + 4, 26
-        )
-
-    def minimumSizeHint(self) -> QSize:
-        return self.sizeHint()
+        words = self.fontMetrics().horizontalAdvance(self.text())
+        return QSize(_TRACK.width() + _GAP + words + 4, 26)
 
     def hitButton(self, position: QPoint) -> bool:
         return self.rect().contains(position)
@@ -38,9 +34,7 @@ class Switch(QCheckBox):
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setOpacity(1 if self.isEnabled() else 0.45)
-            painter.setPen(
-                QPen(colour("text"), 1.5) if self.hasFocus() else QPen(Qt.PenStyle.NoPen)
-            )
+            painter.setPen(QPen(colour("text"), 1.5) if self.hasFocus() else Qt.PenStyle.NoPen)
             painter.setBrush(colour("accent") if self.isChecked() else colour("muted", 130))
             painter.drawRoundedRect(track, 10, 10)
             painter.setPen(Qt.PenStyle.NoPen)

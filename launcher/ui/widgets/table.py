@@ -79,23 +79,16 @@ class _Rows(QAbstractTableModel):
         if role not in (_DISPLAY, _TOOLTIP, _ACCESSIBLE):
             return None
         cell = self.rows[index.row()].cells[index.column()]
+        if role == _DISPLAY:
+            return cell.text
         words = f"{cell.text}\n{cell.below}".strip()
-        return (
-            cell.text
-            if role == _DISPLAY
-            else tip(cell.hint or words)
-            if role == _TOOLTIP
-            else words
-        )
+        return tip(cell.hint or words) if role == _TOOLTIP else words
 
 
 def paint_text(painter: QPainter, area: QRect, text: str, tone: str) -> None:
+    shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, area.width())
     painter.setPen(colour(tone))
-    painter.drawText(
-        area,
-        _LEFT,
-        painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, area.width()),
-    )
+    painter.drawText(area, _LEFT, shown)
 
 
 def paint_dot(painter: QPainter, x: float, y: float, tone: Tone) -> None:
@@ -107,12 +100,8 @@ def paint_dot(painter: QPainter, x: float, y: float, tone: Tone) -> None:
 
 def paint_badge(painter: QPainter, area: QRect, text: str, tone: Tone) -> None:
     metrics = QFontMetrics(painter.font())
-    pill = QRectF(
-        area.left(),
-        0,
-        min(area.width(), metrics.horizontalAdvance(text) + 18),
-        metrics.height() + 5,
-    )
+    width = min(area.width(), metrics.horizontalAdvance(text) + 18)
+    pill = QRectF(area.left(), 0, width, metrics.height() + 5)
     pill.moveTop(area.center().y() - pill.height() / 2 + 1)
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     painter.setPen(Qt.PenStyle.NoPen)
@@ -151,18 +140,18 @@ class _Painter(QStyledItemDelegate):
     def _draw(self, painter: QPainter, cell: Cell, area: QRect) -> None:
         upper = area.adjusted(0, 0, 0, -area.height() // 2)
         lower = area.adjusted(0, area.height() // 2, 0, 0)
-        painter.setFont(self._badge if cell.badge else self._strong if cell.strong else self._plain)
+        painter.setFont(self._strong if cell.strong else self._plain)
         if cell.dot:
             paint_dot(painter, upper.left() + 4, upper.center().y() + 1, cell.dot)
             upper.adjust(14, 0, 0, 0)
         if cell.badge:
+            painter.setFont(self._badge)
             paint_badge(painter, area, cell.text, cell.badge)
         else:
             paint_text(painter, upper if cell.below or cell.bar else area, cell.text, "text")
         if cell.bar:
-            paint_stack(
-                painter, QRectF(lower.left(), lower.center().y() - 3, lower.width(), 7), cell.bar, 1
-            )
+            gauge = QRectF(lower.left(), lower.center().y() - 3, lower.width(), 7)
+            paint_stack(painter, gauge, cell.bar, 1)
         elif cell.below and not cell.badge:
             painter.setFont(self._small)
             paint_text(painter, lower, cell.below, "warn" if cell.alarm else "muted")
@@ -204,21 +193,22 @@ class Table(QTableView):
         if sortable:
             header.setSortIndicator(0, Qt.SortOrder.AscendingOrder)
         for section, (head, widest) in enumerate(columns.items()):
-            header.setSectionResizeMode(
-                section, QHeaderView.ResizeMode.Fixed if widest else QHeaderView.ResizeMode.Stretch
-            )
             if widest:
-                header.resizeSection(
-                    section, max(map(self.fontMetrics().horizontalAdvance, (head, widest))) + 22
-                )
+                width = max(map(self.fontMetrics().horizontalAdvance, (head, widest)))
+                header.setSectionResizeMode(section, QHeaderView.ResizeMode.Fixed)
+                header.resizeSection(section, width + 22)
+            else:
+                header.setSectionResizeMode(section, QHeaderView.ResizeMode.Stretch)
         self._widths = [header.sectionSize(n) if w else 0 for n, w in enumerate(columns.values())]
         self.selectionModel().currentRowChanged.connect(self._moved)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         left = self.width() - sum(self._widths)
         for section in self._expendable:
-            self.setColumnHidden(section, hidden := left < _LEAST_FOR_WORDS)
-            left += self._widths[section] * hidden
+            hidden = left < _LEAST_FOR_WORDS
+            self.setColumnHidden(section, hidden)
+            if hidden:
+                left += self._widths[section]
         super().resizeEvent(event)
 
     @property
