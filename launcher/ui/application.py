@@ -102,18 +102,14 @@ def _run_window(qt: QApplication, window: Window, model: str, *, minimized: bool
         _log.error("The window met an error", exc_info=(kind, error, trace))
         window.messages.add(own_fault(error).message)
 
+    def show_if_there_is_no_tray() -> None:
+        if not (QSystemTrayIcon.isSystemTrayAvailable() or window.isVisible()):
+            window.showMinimized()
+
     sys.excepthook = report
     if minimized:
         window.start()
-        QTimer.singleShot(
-            _TRAY_PATIENCE_MILLISECONDS,
-            window,
-            lambda: (
-                None
-                if QSystemTrayIcon.isSystemTrayAvailable() or window.isVisible()
-                else window.showMinimized()
-            ),
-        )
+        QTimer.singleShot(_TRAY_PATIENCE_MILLISECONDS, window, show_if_there_is_no_tray)
     else:
         window.summon(model)
     sockets = _quit_on_signals(qt)

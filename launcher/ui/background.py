@@ -130,8 +130,7 @@ class Background(QObject):
                 receiver, result = failed, error
             except Exception as error:
                 _log.exception("A background task failed")
-                receiver = failed
-                result = own_fault(error)
+                receiver, result = failed, own_fault(error)
             self.on_gui(self._finish)(lane, task, receiver, result)
 
     def _finish(

@@ -33,31 +33,22 @@ class LoadBars(QWidget):
         self.setLayout(column(self._rows, self._legend, spacing=6))
 
     def display(self, load: LoadForecast) -> None:
-        cases = (
-            ("Cold", load.phases, "The file is read from its drive, as after a restart."),
-            ("Cached", load.cached_phases, "The file is still in RAM from an earlier load."),
-        )
-        self._rows.display(
-            [
-                (
-                    name,
-                    phases,
-                    load.cold_seconds,
-                    about_text(sum(phases.values())),
-                    f"{meaning}\n{phases_text(phases)}",
-                )
-                for name, phases, meaning in cases[: 1 if load.always_cold else 2]
-            ]
-        )
-        self._legend.display(
-            {
-                phase: (
-                    f"{PHASE_LABELS[phase]} {about_text(seconds) if seconds else 'none'}",
-                    f"{PHASE_MEANINGS[phase]}.\n{load.basis[phase][0].upper()}{load.basis[phase][1:]}.",
-                )
-                for phase, seconds in load.phases.items()
-            }
-        )
+        cases = [("Cold", load.phases, "The file is read from its drive, as after a restart.")]
+        if not load.always_cold:
+            meaning = "The file is still in RAM from an earlier load."
+            cases.append(("Cached", load.cached_phases, meaning))
+        rows = []
+        for name, phases, meaning in cases:
+            figure = about_text(sum(phases.values()))
+            hint = f"{meaning}\n{phases_text(phases)}"
+            rows.append((name, phases, load.cold_seconds, figure, hint))
+        self._rows.display(rows)
+        legend = {}
+        for phase, seconds in load.phases.items():
+            words = f"{PHASE_LABELS[phase]} {about_text(seconds) if seconds else 'none'}"
+            basis = load.basis[phase]
+            legend[phase] = (words, f"{PHASE_MEANINGS[phase]}.\n{basis[0].upper()}{basis[1:]}.")
+        self._legend.display(legend)
 
 
 def _parts(use: Usage) -> dict[str, float]:
@@ -74,33 +65,22 @@ class MemoryBars(QWidget):
         buffers, ram = estimate.fit.buffers, estimate.machine.ram
         words = "\n".join(wording.memory_lines(estimate))
         held = estimate.neighbours.held
-        places = [
-            (
-                card.label,
-                buffers.devices.get(card.name, Usage()),
-                card.total,
-                {
-                    "driver": card.overhead + card.reserve,
-                    "models": 0 if card.remote else held.get(card.name, 0),
-                    "others": card.others or 0,
-                },
-            )
-            for card in estimate.fit.cards
-        ]
-        in_use = {"models": held.get(RAM, 0), "others": ram.total_bytes - ram.available_bytes}
-        places.append(("RAM", buffers.ram, ram.total_bytes, in_use))
-        self._rows.display(
-            [
-                (
-                    name,
-                    _parts(use) | taken,
-                    total or 0,
-                    f"{size_text(use.total)} of {size_text(total)}",
-                    words,
-                )
-                for name, use, total, taken in places
-            ]
-        )
+        rows = []
+
+        def add(name: str, use: Usage, total: int | None, taken: dict[str, float]) -> None:
+            figure = f"{size_text(use.total)} of {size_text(total)}"
+            rows.append((name, _parts(use) | taken, total or 0.0, figure, words))
+
+        for card in estimate.fit.cards:
+            taken: dict[str, float] = {
+                "driver": card.overhead + card.reserve,
+                "models": 0 if card.remote else held.get(card.name, 0),
+                "others": card.others or 0,
+            }
+            add(card.label, buffers.devices.get(card.name, Usage()), card.total, taken)
+        taken = {"models": held.get(RAM, 0), "others": ram.total_bytes - ram.available_bytes}
+        add("RAM", buffers.ram, ram.total_bytes, taken)
+        self._rows.display(rows)
         sizes = _parts(buffers.whole)
         self._legend.display(
             {

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLayout, QWidget
 
@@ -26,6 +26,7 @@ from launcher.ui.forecast.context_slider import ContextSlider
 from launcher.ui.forecast.tuning_form import TuningForm
 from launcher.ui.parts.crowd import on_change_of_crowd
 from launcher.ui.parts.curves import Curves
+from launcher.ui.parts.engine_installer import EngineInstaller
 from launcher.ui.parts.measure_button import MeasureButton
 from launcher.ui.parts.mover import Mover
 from launcher.ui.parts.what_if import WhatIfControls
@@ -38,14 +39,18 @@ if TYPE_CHECKING:
     from launcher.app.tasks.model_files import FasterDrive
 
 _SETTLE_MILLISECONDS = 400  # a kept model reloads when its context changes
+_CONTEXT_MEANING = (
+    "How many tokens of conversation the model can hold. A token is about three quarters of a word."
+)
 
 
 class ForecastTab(QWidget):
-    engine_wanted = Signal()
-
-    def __init__(self, app: Preheat, background: Background, mover: Mover) -> None:
+    def __init__(
+        self, app: Preheat, background: Background, mover: Mover, installer: EngineInstaller
+    ) -> None:
         super().__init__()
         self._mover = mover
+        self._installer = installer
         self._faster = Callout()
         mover.changed.connect(self.refresh)
         self._app = app
@@ -86,31 +91,17 @@ class ForecastTab(QWidget):
 
     def _arrange(self) -> None:
         context_label = Label("Context", muted=True)
-        context_label.setToolTip(
-            tip(
-                "How many tokens of conversation the model can hold. "
-                "A token is about three quarters of a word."
-            )
-        )
+        context_label.setToolTip(tip(_CONTEXT_MEANING))
+        measure = MeasureButton(self._app, self._background)
         self._load_card = card(
             column(self.headline, self._detail, spacing=2),
             self._load_bars,
-            row(
-                self._load_basis,
-                MeasureButton(self._app, self._background),
-                grow=self._load_basis,
-            ),
+            row(self._load_basis, measure, grow=self._load_basis),
         )
+        context_controls = (context_label, self.slider, self.context, self._fits_up_to)
         self._fit_card = card(
             self.verdict,
-            row(
-                context_label,
-                self.slider,
-                self.context,
-                self._fits_up_to,
-                spacing=10,
-                grow=self.slider,
-            ),
+            row(*context_controls, spacing=10, grow=self.slider),
             self._memory_bars,
             row(self._memory_basis, self.grows, grow=self._memory_basis),
         )
@@ -187,19 +178,15 @@ class ForecastTab(QWidget):
         app, model = self._app, self._app.selection.chosen
         if not self.isVisible():
             return
-        if (
-            self._settle.isActive()
-            and self._inputs
-            and model
-            and model.path != self._inputs.model.path
-        ):
+        left_behind = self._inputs and model and model.path != self._inputs.model.path
+        if left_behind and self._settle.isActive():
             self._tune(self._tuning)
         if model is None or model.problem:
             self._background.run("forecast", lambda: None)  # outdates a forecast that is on its way
-            self._await(
-                model.problem or "" if model else "Choose a model in the list.",
-                "bad" if model else "muted",
-            )
+            if model and model.problem:
+                self._await(model.problem, "bad")
+            else:
+                self._await("Choose a model in the list.")
             return
         tuning = self._imagined.get(model.path, app.selection.tuning_of(model))
         what_if = self.what_if.value
@@ -246,9 +233,8 @@ class ForecastTab(QWidget):
 
     def _let_grow(self, on: bool) -> None:
         if self.estimate:
-            self._tune(
-                replace(self._tuning, context=None if on else self.estimate.fit.buffers.context)
-            )
+            context = None if on else self.estimate.fit.buffers.context
+            self._tune(replace(self._tuning, context=context))
 
     def _commit(self) -> None:
         if self.slider.isSliderDown():
@@ -280,19 +266,14 @@ class ForecastTab(QWidget):
         pending = estimate.rough and not inputs.failure
         imagined = "" if self.what_if.value == WhatIf() else "What if: "
         self.headline.setText(imagined + wording.load_headline(load))
-        self._detail.setText(
-            f"{wording.load_detail(load)} {wording.first_use_sentence(load)}".strip()
-        )
+        detail = f"{wording.load_detail(load)} {wording.first_use_sentence(load)}"
+        self._detail.setText(detail.strip())
         self._load_bars.display(load)
         self._load_basis.setText(f"Disk {load.basis['disk']}. The rest {load.basis['prepare']}.")
-        self.verdict.setText(
-            "Checking whether it fits…" if pending else wording.fit_headline(estimate)
-        )
-        self.slider.display(
-            fit.buffers.context,
-            longest_context(inputs.model.facts),
-            None if pending else fit.max_context,
-        )
+        verdict = "Checking whether it fits…" if pending else wording.fit_headline(estimate)
+        self.verdict.setText(verdict)
+        fits_up_to = None if pending else fit.max_context
+        self.slider.display(fit.buffers.context, longest_context(inputs.model.facts), fits_up_to)
         if not self.context.isModified():
             self.context.setText(f"{fit.buffers.context:,}")
         self._fits_up_to.setText("" if pending else wording.largest_context_text(estimate))
@@ -310,7 +291,7 @@ class ForecastTab(QWidget):
             if warning.code == "gpu-unused":
                 if self._app.settings.now.offer_gpu_engine:  # the window's own offer is showing
                     continue
-                actions = [("Use my GPU", self.engine_wanted.emit)]
+                actions = [("Use my GPU", self._installer.take)]
             entries.append((warning.message, "warn", actions))
         self._warnings.display(entries)
         self._load_card.show()

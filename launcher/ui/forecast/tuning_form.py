@@ -8,6 +8,11 @@ from launcher.forecast.inputs import Inputs
 from launcher.models.tuning import CPU, DEFAULT_SLOTS, MOST_SLOTS, Tuning
 from launcher.ui.widgets.basics import Choice, Label, tip
 
+
+def _numbers(first: int, last: int) -> list[tuple[str, object]]:
+    return [(str(number), number) for number in range(first, last + 1)]
+
+
 _AUTOMATIC = ("Automatic", None)
 _ON_OFF = [("On", True), ("Off", False)]
 _FIELDS: dict[str, tuple[str, list[tuple[str, object]], str]] = {
@@ -32,7 +37,7 @@ _FIELDS: dict[str, tuple[str, list[tuple[str, object]], str]] = {
     "threads": ("CPU threads", [], "Automatic takes one for each performance core."),
     "slots": (
         "Requests at once",
-        [(f"Automatic ({DEFAULT_SLOTS})", None), *((str(n), n) for n in range(1, MOST_SLOTS + 1))],
+        [(f"Automatic ({DEFAULT_SLOTS})", None), *_numbers(1, MOST_SLOTS)],
         "They share the context. Some models need more memory for each.",
     ),
     "mmap": (
@@ -82,19 +87,13 @@ class TuningForm(QWidget):
         self._tuning = tuning
         cards = () if inputs.machine.imagined else inputs.machine.cards
         weights, choices = inputs.model.facts.weights, self._choices
-        choices["device"].offer(
-            [_AUTOMATIC, ("CPU only", CPU), *((f"{c.label} ({c.name})", c.name) for c in cards)]
-        )
-        choices["gpu_layers"].offer(
-            [_AUTOMATIC, *((str(n), n) for n in range(len(weights.dense) + 2))]
-        )
-        choices["threads"].offer(
-            [_AUTOMATIC, *((str(n), n) for n in range(1, 2 * inputs.cores + 1))]
-        )
-        choices["gpu_layers"].setEnabled(
-            bool(inputs.machine.cards) or tuning.gpu_layers is not None
-        )
-        choices["experts"].setEnabled(bool(inputs.machine.cards) and any(weights.experts))
+        devices = [(f"{card.label} ({card.name})", card.name) for card in cards]
+        choices["device"].offer([_AUTOMATIC, ("CPU only", CPU), *devices])
+        choices["gpu_layers"].offer([_AUTOMATIC, *_numbers(0, len(weights.dense) + 1)])
+        choices["threads"].offer([_AUTOMATIC, *_numbers(1, 2 * inputs.cores)])
+        has_cards = bool(inputs.machine.cards)
+        choices["gpu_layers"].setEnabled(has_cards or tuning.gpu_layers is not None)
+        choices["experts"].setEnabled(has_cards and any(weights.experts))
         choices["images"].setEnabled(bool(inputs.model.projector) or not tuning.images)
         for name, choice in choices.items():
             choice.select(getattr(tuning, name))

@@ -18,10 +18,8 @@ def _status(transfer: Transfer) -> str:
     if transfer.total:
         words.append(f"{size_text(transfer.done)} of {size_text(transfer.total)}")
     if transfer.rate and transfer.activity == "downloading":
-        words += [
-            rate_text(transfer.rate),
-            f"{about_text(max(1.0, transfer.seconds_left or 0))} left",
-        ]
+        words.append(rate_text(transfer.rate))
+        words.append(f"{about_text(max(1.0, transfer.seconds_left or 0))} left")
     return " · ".join(words)
 
 
@@ -40,13 +38,8 @@ class _Entry(QWidget):
             lambda: background.run(f"discard {order.path}", lambda: app.downloads.discard(order)),
         )
         name = ElidedLabel(stem(order.path.name), scale=1)
-        self.setLayout(
-            column(
-                card(
-                    row(name, self._toggle, discard, grow=name), self._bar, self._status, spacing=5
-                )
-            )
-        )
+        heading = row(name, self._toggle, discard, grow=name)
+        self.setLayout(column(card(heading, self._bar, self._status, spacing=5)))
 
     def display(self, transfer: Transfer) -> None:
         self._running = transfer.state == "running"
@@ -67,9 +60,8 @@ class DownloadsPanel(QWidget):
         self.refresh()
 
     def refresh(self, *_: object) -> None:
-        unfinished = {
-            o: t for o, t in tuple(self._app.downloads.transfers.items()) if t.state != "done"
-        }
+        transfers = tuple(self._app.downloads.transfers.items())
+        unfinished = {order: transfer for order, transfer in transfers if transfer.state != "done"}
         for order in self._entries.keys() - unfinished.keys():
             self._entries.pop(order).deleteLater()
         for order, transfer in unfinished.items():

@@ -11,7 +11,7 @@ _LAYOUT_EVENTS = (QEvent.Type.Resize, QEvent.Type.Move, QEvent.Type.Show, QEvent
 
 class Floating(QWidget):
     """Floats at the foot of the list of models, where it seldom hides a control. If that list is
-    hidden, at the top of the views."""
+    hidden, it floats at the top of the views."""
 
     def __init__(self, window: QWidget, lists: QWidget, views: QWidget, *notices: QWidget) -> None:
         super().__init__(window)

@@ -78,12 +78,13 @@ class Footer(QFrame):
         def read() -> str:
             ram, chosen, gpus = app.hardware.ram(), app.selection.chosen, app.hardware.gpus(max_age)
             cards = [gpu for gpu in gpus if not gpu.unified] or gpus
-            parts = [_glance(gpu) for gpu in cards]
-            parts += [str(cards[0].link)] if len(cards) == 1 and cards[0].link else []
-            drive = [app.forecasts.drive_of(chosen.path).label] if chosen else []
-            return " · ".join(
-                [*(parts or ["No GPU"]), f"{size_text(ram.available_bytes)} RAM free", *drive]
-            )
+            parts = [_glance(gpu) for gpu in cards] or ["No GPU"]
+            if len(cards) == 1 and cards[0].link:
+                parts.append(str(cards[0].link))
+            parts.append(f"{size_text(ram.available_bytes)} RAM free")
+            if chosen:
+                parts.append(app.forecasts.drive_of(chosen.path).label)
+            return " · ".join(parts)
 
         if self.isVisible():
             self._background.run("footer", read, self.machine.setText)

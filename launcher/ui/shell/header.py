@@ -28,9 +28,8 @@ class _Badge(Label):
     tone: Tone = "muted"
 
     def sizeHint(self) -> QSize:
-        return QSize(
-            self.fontMetrics().horizontalAdvance(self.text()) + 20, self.fontMetrics().height() + 8
-        )
+        metrics = self.fontMetrics()
+        return QSize(metrics.horizontalAdvance(self.text()) + 20, metrics.height() + 8)
 
     def minimumSizeHint(self) -> QSize:
         return self.sizeHint()
@@ -109,9 +108,8 @@ class ModelHeader(QWidget):
             return
         try:
             seconds = parse_duration(text)
-            self._app.settings.update(
-                idle="never" if seconds is None else duration_text(round(seconds, 2))
-            )
+            idle = "never" if seconds is None else duration_text(round(seconds, 2))
+            self._app.settings.update(idle=idle)
         except PreheatError as error:
             self._background.failed.emit(error.message)
         self.idle.setEditText(self._app.settings.now.idle)
@@ -125,8 +123,9 @@ class ModelHeader(QWidget):
         """A kept model whose file is away is still shown, so that it can be let go."""
         app = self._app
         status = app.residents.snapshot.of(split_key(app.settings.now.chosen or "")[0])
-        away = status.kept and status.target and not app.selection.model_at(status.target.path)
-        return status.target.model if away and status.target else app.selection.chosen
+        if status.kept and status.target and not app.selection.model_at(status.target.path):
+            return status.target.model
+        return app.selection.chosen
 
     def _act(self) -> None:
         model, action = self._model(), self.action.text()
@@ -182,9 +181,8 @@ class ModelHeader(QWidget):
         if status.progress:
             now = time.monotonic()
             left, spent = status.progress.seconds_left(now), now - status.progress.started
-            self.progress.setValue(
-                0 if left is None else round(1000 * spent / (spent + left + 0.05))
-            )
+            thousandths = 0 if left is None else round(1000 * spent / (spent + left + 0.05))
+            self.progress.setValue(thousandths)
         if self.isVisible() and (status.progress or status.seconds_to_unload is not None):
             self._timer.start(_LOADING_TICK if status.progress else _COUNTDOWN_TICK)
         else:

@@ -122,9 +122,8 @@ class MessageBar(Callout):
             text = f"{model.name}: {status.failure.message.removeprefix(f'{model.name}: ')}"
             failures.add(text)
             if text not in self._failures:
-                self.add(
-                    text, "bad", [(fix.label, partial(self._retry, model, fix))] if fix else ()
-                )
+                actions = [(fix.label, partial(self._retry, model, fix))] if fix else []
+                self.add(text, "bad", actions)
         for text in self._failures - failures:
             self._dismiss(text)
         self._failures = failures
@@ -137,20 +136,18 @@ class MessageBar(Callout):
         refusal = outcome.error if isinstance(outcome.error, ContextError) else None
         bound = refusal.bound if refusal else outcome.finished and outcome.finished.bound
         tuning = app.selection.tuning_of(model)
-        halve = (
-            "Use a q8_0 cache",
-            partial(app.selection.tune, model, replace(tuning, kv_type="q8_0")),
-        )
-        actions: list[tuple[str, Callable[[], object]]] = [halve] if tuning.kv_type == "f16" else []
+        actions: list[tuple[str, Callable[[], object]]] = []
+        if tuning.kv_type == "f16":
+            halve = partial(app.selection.tune, model, replace(tuning, kv_type="q8_0"))
+            actions.append(("Use a q8_0 cache", halve))
         context = f"The context of {model.name}"
         if bound == "card":
             text = f"{context} cannot grow any further on the GPU, and {job.client} needed more."
             actions.append(("Let it spill", partial(app.settings.update, context_may_spill=True)))
         elif bound == "setting" and tuning.context and model.facts.kind == "chat":
             text = f"{context} is set to {tuning.context:,}, and {job.client} needed more."
-            actions = [
-                ("Let it grow", partial(app.selection.tune, model, replace(tuning, context=None)))
-            ]
+            let_grow = partial(app.selection.tune, model, replace(tuning, context=None))
+            actions = [("Let it grow", let_grow)]
         elif outcome.resident.kv_in_ram:
             bound = "spilled"
             text = f"{context} has outgrown the GPU and is in RAM, so replies are slower."
@@ -158,9 +155,8 @@ class MessageBar(Callout):
             return
         if (note := (outcome.resident.pid, bound)) not in self._context_notes:
             self._context_notes.add(note)
-            self.add(
-                text, "warn", [(label, partial(self._fix, text, fix)) for label, fix in actions]
-            )
+            offers = [(label, partial(self._fix, text, fix)) for label, fix in actions]
+            self.add(text, "warn", offers)
 
     def _fix(self, text: str, fix: Callable[[], object]) -> None:
         fix()

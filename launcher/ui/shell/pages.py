@@ -90,9 +90,7 @@ def make_pages(
     def forecast() -> QWidget:
         from launcher.ui.forecast.tab import ForecastTab
 
-        tab = ForecastTab(app, background, mover)
-        tab.engine_wanted.connect(installer.take)
-        return tab
+        return ForecastTab(app, background, mover, installer)
 
     def chat() -> QWidget:
         from launcher.ui.chat.tab import ChatTab

@@ -21,13 +21,12 @@ class StateWords(NamedTuple):
 def _loading(progress: LoadProgress) -> StateWords:
     left = progress.seconds_left(time.monotonic())
     share = "" if progress.fraction is None else f" ({min(1.0, progress.fraction):.0%})"
-    eta = (
-        ""
-        if left is None
-        else f" · about {about_text(max(0.1, left))} left"
-        if left >= 1
-        else " · almost ready"
-    )
+    if left is None:
+        eta = ""
+    elif left >= 1:
+        eta = f" · about {about_text(left)} left"
+    else:
+        eta = " · almost ready"
     return StateWords(f"Loading{eta}", "accent", f"{PHASE_MEANINGS[progress.phase]}{share}…")
 
 
@@ -42,9 +41,8 @@ def _holding(app: Preheat, resident: Resident) -> str:
     )
     split = resident.plan.command.computes_on_cpu or resident.kv_in_ram
     rest = f" and {size_text(buffers.ram.total)} of RAM" if split else ""
-    return f"Holds {size_text(buffers.offloaded.total)} on the GPU{rest}" + (
-        f", idling at {watts:.0f} W" if watts else ""
-    )
+    idling = f", idling at {watts:.0f} W" if watts else ""
+    return f"Holds {size_text(buffers.offloaded.total)} on the GPU{rest}{idling}"
 
 
 def paging_sentence(app: Preheat, status: Status) -> str | None:
@@ -57,11 +55,9 @@ def paging_sentence(app: Preheat, status: Status) -> str | None:
     amount = size_text(paging.displaced)
     if paging.residence == "spilled":
         return f"{amount} spilled from the card into RAM, so replies are slow. Lower the context."
-    cure = (
-        "Preheat brings it back when there is room"
-        if status.pinned
-        else "The next request will be slow"
-    )
+    cure = "The next request will be slow"
+    if status.pinned:
+        cure = "Preheat brings it back when there is room"
     return f"The system moved {amount} of the model off the card. {cure}."
 
 
@@ -71,18 +67,17 @@ def _warm(app: Preheat, status: Status, resident: Resident) -> StateWords:
         return StateWords("Spilled" if spilled else "Paged out", "warn", sentence)
     state = "Warm"
     if status.busy:
-        state = "Answering" + (
-            f" · {counted(status.queue_depth, 'request')} waiting" if status.queue_depth else ""
-        )
+        state = "Answering"
+        if status.queue_depth:
+            state += f" · {counted(status.queue_depth, 'request')} waiting"
     elif status.seconds_to_unload is not None:
         state += f" · unloads in {countdown_text(status.seconds_to_unload)}"
     elif status.pinned:
         state = "Kept warm"
     why = f"loaded in {seconds_text(resident.times.total)} because {status.reason}"
     if status.makes_way_for:
-        why = (
-            f"{status.makes_way_for} is kept warm and needs its room. Keep this one warm to hold it"
-        )
+        other = status.makes_way_for
+        why = f"{other} is kept warm and needs its room. Keep this one warm to hold it"
     elif resident.target.settings != app.selection.tuning_of(resident.target.model):
         why += " · new settings apply at the next request"
     if resident.buffers.context > resident.plan.fit.buffers.context:
@@ -97,15 +92,13 @@ def _cold(app: Preheat, status: Status, model: Model) -> StateWords:
         return StateWords("Problem", "bad", model.problem)
     if status.failure:
         return StateWords("Failed", "bad", f"Unloaded because {status.reason}.")
-    if status.kept and app.residents.snapshot.on_battery:
-        return StateWords(
-            "Paused", "muted", "Keep warm is paused until the computer is plugged in."
-        )
-    residents = app.residents
-    displaced = {target.path for target in residents.snapshot.displaced}
-    if residents.snapshot.aside_for and (status.kept or model.path in displaced):
-        program = residents.snapshot.aside_for
-        words = f"{program} has the card. A request meanwhile uses only what is free."
+    snapshot = app.residents.snapshot
+    if status.kept and snapshot.on_battery:
+        words = "Keep warm is paused until the computer is plugged in."
+        return StateWords("Paused", "muted", words)
+    displaced = {target.path for target in snapshot.displaced}
+    if snapshot.aside_for and (status.kept or model.path in displaced):
+        words = f"{snapshot.aside_for} has the card. A request meanwhile uses only what is free."
         return StateWords("Stepped aside", "muted", words)
     if status.waits_for:
         words = f"Kept warm, but {listed(status.waits_for)} has its room. It returns when it can."
@@ -119,14 +112,12 @@ def _cold(app: Preheat, status: Status, model: Model) -> StateWords:
 
 def describe_state(app: Preheat, model: Model | None) -> StateWords:
     if model is None:
-        return StateWords(
-            "No model", "muted", "Know the wait before the first token, and remove it."
-        )
+        words = "Know the wait before the first token, and remove it."
+        return StateWords("No model", "muted", words)
     status = app.residents.snapshot.of(model.path)
     if status.stage == "loading" and status.waits_for:
-        return StateWords(
-            "Waiting", "accent", f"It loads after {listed(status.waits_for)} is done."
-        )
+        words = f"It loads after {listed(status.waits_for)} is done."
+        return StateWords("Waiting", "accent", words)
     if status.progress:
         return _loading(status.progress)
     if status.resident:

@@ -66,8 +66,8 @@ class _Chip(QAbstractButton):
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setPen(QPen(colour("accent" if self.hasFocus() else "border")))
-            fill = "selected" if self._chosen else "raised" if self.underMouse() else "card"
-            painter.setBrush(colour(fill))
+            fill = "raised" if self.underMouse() else "card"
+            painter.setBrush(colour("selected" if self._chosen else fill))
             painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 7, 7)
             paint_dot(painter, 13, area.top() + line / 2, self._words.tone)
             painter.setFont(scaled(self.font(), bold=True))
@@ -162,10 +162,9 @@ class TopBar(QFrame):
         self._memory.setVisible(bool(snapshot.residents))
         if snapshot.residents:
             size, total, where = _memory(snapshot.residents)
-            self._figure.setText(f"{size_text(size)} of {size_text(total)} {where}")
-            self._gauge.display(
-                {"weights": size}, total or 0, f"Models hold {self._figure.text()}."
-            )
+            figure = f"{size_text(size)} of {size_text(total)} {where}"
+            self._figure.setText(figure)
+            self._gauge.display({"weights": size}, total or 0, f"Models hold {figure}.")
         if any(s.progress or s.seconds_to_unload is not None for _, s in present):
             self._timer.start()
         else:

@@ -74,14 +74,15 @@ class Tray(QSystemTrayIcon):
             for status in snapshot.present.values()
             if status.target
         ]
-        settings, aside_for = self._app.settings.now, residents.snapshot.aside_for
+        settings, aside_for = self._app.settings.now, snapshot.aside_for
         listing = self._app.library.listing
         shown = (states, self._recent, listing, settings.chosen, settings.step_aside, aside_for)
         if shown != self._shown:
             self._shown = shown
             self.setIcon(self._warm_icon if snapshot.residents else self._cold_icon)
             lines = [f"{name} is {state.replace('-', ' ')}" for name, state, _ in states]
-            lines += [f"Stepped aside for {aside_for[:60]}"] if aside_for else []
+            if aside_for:
+                lines.append(f"Stepped aside for {aside_for[:60]}")
             self.setToolTip(_inert("\n".join(["Preheat", *(lines or ["No model is loaded"])])))
             self._fill_menu()  # not every desktop says when the menu opens
 
@@ -94,9 +95,9 @@ class Tray(QSystemTrayIcon):
 
     def _announce_aside(self) -> None:
         self._refresh()
-        residents = self._app.residents
-        if residents.snapshot.aside_for and residents.snapshot.displaced:
-            self.showMessage("Preheat", _inert(aside_sentence(residents.snapshot.aside_for[:60])))
+        snapshot = self._app.residents.snapshot
+        if snapshot.aside_for and snapshot.displaced:
+            self.showMessage("Preheat", _inert(aside_sentence(snapshot.aside_for[:60])))
 
     def _switch(self, model: Model, on: bool) -> None:
         residents = self._app.residents
@@ -117,7 +118,9 @@ class Tray(QSystemTrayIcon):
         menu.addSeparator()
         loaded = [m for m in models if snapshot.of(m.path).stage in ("loading", "ready")]
         unloads: list[tuple[str, Model | None]] = [(m.name[:60], m) for m in loaded]
-        for name, which in unloads + [("all", None)] * (len(loaded) > 1):
+        if len(loaded) > 1:
+            unloads.append(("all", None))
+        for name, which in unloads:
             unload = partial(app.residents.unload, which, Reason(Why.USER_UNLOADED))
             menu.addAction(_inert(f"Unload {name}"), unload)
         menu.addSeparator()
@@ -125,7 +128,7 @@ class Tray(QSystemTrayIcon):
         aside.setCheckable(True)
         aside.setChecked(app.settings.now.step_aside)
         aside.triggered.connect(lambda on: app.settings.update(step_aside=on))
-        if program := app.residents.snapshot.aside_for:
+        if program := snapshot.aside_for:
             back = partial(self._background.run, "aside", app.aside.come_back)
             menu.addAction(_inert(f"Take the card back from {program[:60]}"), back)
         menu.addSeparator()

@@ -39,14 +39,8 @@ class Welcome(QWidget):
             lambda: app.downloads.start(app.downloads.order(None)),
             primary=True,
         )
-        content = panel(
-            column(
-                *lines,
-                row(None, self.starter, button("Browse models", self.browse_wanted.emit), None),
-                footnote,
-                spacing=16,
-            )
-        )
+        buttons = row(None, self.starter, button("Browse models", self.browse_wanted.emit), None)
+        content = panel(column(*lines, buttons, footnote, spacing=16))
         content.setFixedWidth(460)
         self.setLayout(column(card(None, row(None, content, None), None)))
         background.relay(app.downloads.changed, self._refresh)

@@ -1,6 +1,7 @@
 """The main window. It paints the remembered list first, and starts everything else afterwards."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -137,18 +138,14 @@ class Window(QWidget):
         background.relay(app.downloads.changed, self._downloaded)
         background.relay(app.settings.changed, self._retheme)
         QApplication.styleHints().colorSchemeChanged.connect(self._retheme)
-        titles = ("Forecast", "Try it", "Latency", "Machine", "Get models")
-        shortcuts = {
-            f"Ctrl+{number}": partial(self.show_tab, title)
-            for number, title in enumerate(titles, 1)
-        }
-        actions = {
-            **shortcuts,
+        actions: dict[str, Callable[[], object]] = {
             "Ctrl+F": self._find,
             "Ctrl+B": self._toggle_list,
             "Ctrl+,": self.open_settings,
             "Ctrl+Q": partial(QApplication.exit, 0),
         }
+        for number, title in enumerate(self.pages, 1):
+            actions[f"Ctrl+{number}"] = partial(self.show_tab, title)
         for keys, action in actions.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
 
@@ -201,7 +198,10 @@ class Window(QWidget):
             QApplication.exit(0)
 
     def bring_forward(self) -> None:
-        self.showNormal() if self.isMinimized() else self.show()
+        if self.isMinimized():
+            self.showNormal()
+        else:
+            self.show()
         self.raise_()
         self.activateWindow()
 
@@ -320,9 +320,8 @@ class Window(QWidget):
 
     def _choose_pane(self, *_: object) -> None:
         browsing = self.lists.currentWidget() is not self.my_models
-        self._right.setCurrentWidget(
-            self._comparison if browsing and self._comparison else self._views
-        )
+        comparison = self._comparison if browsing else None
+        self._right.setCurrentWidget(comparison or self._views)
         library = self.app.library
         self.pages["Forecast"].set_covered(
             library.scanned and not library.listing.models and not self.app.selection.chosen
