@@ -1,6 +1,7 @@
 """The earlier chats, Delete, and the switch that keeps none."""
 
 import time
+from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
@@ -72,13 +73,8 @@ class ChatList(QWidget):
     def _ask_to_delete(self) -> None:
         if (place := self.list.currentRow()) >= 0:
             head = self._heads[place]
-            confirm(
-                self,
-                "Delete this chat?",
-                head.title,
-                "Delete chat",
-                lambda: self.deleted.emit(head),
-            )
+            delete = partial(self.deleted.emit, head)
+            confirm(self, "Delete this chat?", head.title, "Delete chat", delete)
 
     def _switch(self, on: bool) -> None:
         def change() -> None:

@@ -77,9 +77,8 @@ class Composer(QWidget):
 
     def _show(self, images: tuple[bytes, ...]) -> None:
         if len(images) > _MOST_IMAGES:
-            self._background.failed.emit(
-                f"A message takes {_MOST_IMAGES} images. Send the rest after it."
-            )
+            words = f"A message takes {_MOST_IMAGES} images. Send the rest after it."
+            self._background.failed.emit(words)
         self.images = images = images[:_MOST_IMAGES]
         clear(self._strip)
         for place, image in enumerate(images):

@@ -102,6 +102,7 @@ class Flow:
         return self._cut(rest[:at], rest[at:])
 
     def _cut(self, prose: str, rest: str) -> bool:
-        self._settled += [Chunk(prose)] if prose.strip() else []
+        if prose.strip():
+            self._settled.append(Chunk(prose))
         self._rest = rest
         return True

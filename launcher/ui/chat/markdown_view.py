@@ -51,10 +51,8 @@ class TextView(QTextBrowser):
 
 class _ChunkView(TextView):
     def __init__(self, chunk: Chunk, muted: bool) -> None:
-        super().__init__(
-            "Text" if chunk.language is None else "Code",
-            1.05 if chunk.language is None and not muted else 0.98,
-        )
+        is_prose = chunk.language is None
+        super().__init__("Text" if is_prose else "Code", 1.05 if is_prose and not muted else 0.98)
         self._muted = muted
         self.chunk = chunk
         self._drawn: tuple[Chunk, Colours, bool] | None = None
@@ -141,10 +139,12 @@ class MarkdownView(QWidget):
         return had
 
     def _remove(self, view: _ChunkView) -> None:
-        card = self._cards.pop(view, None)
-        if card:
+        unused: list[QWidget] = [view]
+        if card := self._cards.pop(view, None):
             card.views.remove(view)
-        for widget in (view, *([card] if card and not card.views else [])):
+            if not card.views:
+                unused.append(card)
+        for widget in unused:
             widget.hide()
             widget.deleteLater()
 
@@ -154,8 +154,10 @@ class MarkdownView(QWidget):
         if language is None:
             self._box.addWidget(view)
             return view
-        card = next(reversed(self._cards.values())) if chunk.continues else _CodeCard(language)
-        if not chunk.continues:
+        if chunk.continues:
+            card = next(reversed(self._cards.values()))
+        else:
+            card = _CodeCard(language)
             self._box.addWidget(card)
         card.box.addWidget(view)
         card.views.append(view)

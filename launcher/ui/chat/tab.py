@@ -152,25 +152,20 @@ class ChatTab(QWidget):
     def _preload(self) -> None:
         """Loads once for each message, so that a load that fails or is cancelled is not tried
         again."""
-        app, model = self._app, self._model()
+        model = self._model()
         if self.input.document().isEmpty():
             self._preloaded = None
         elif model and self._preloaded != model.key and self.isVisible():
             self._preloaded = model.key
+            self._background.run("preload", partial(self._load_if_harmless, model))
 
-            def load() -> None:
-                residents = app.residents
-                crowd = residents.snapshot
-                if crowd.of(model.path).stage != "cold" or residents.snapshot.aside_for:
-                    return
-                loading = any(status.stage == "loading" for status in crowd.models.values())
-                if not (
-                    loading
-                    or app.forecasts.neighbours(model, app.selection.tuning_of(model)).leaving
-                ):
-                    residents.submit(model, None, CLIENT)
-
-            self._background.run("preload", load)
+    def _load_if_harmless(self, model: Model) -> None:
+        app, crowd = self._app, self._app.residents.snapshot
+        loading = any(status.stage == "loading" for status in crowd.models.values())
+        if loading or crowd.aside_for or crowd.of(model.path).stage != "cold":
+            return
+        if not app.forecasts.neighbours(model, app.selection.tuning_of(model)).leaving:
+            app.residents.submit(model, None, CLIENT)
 
     # The list of chats.
 
@@ -188,9 +183,8 @@ class ChatTab(QWidget):
         self.input.setFocus()
 
     def _open(self, head: Head) -> None:
-        self._background.run(
-            "chat", partial(self._app.chats.turns, head), partial(self._show, head)
-        )
+        read = partial(self._app.chats.turns, head)
+        self._background.run("chat", read, partial(self._show, head))
 
     def _delete(self, head: Head) -> None:
         if head.id == self._head.id:
@@ -233,9 +227,8 @@ class ChatTab(QWidget):
             return
         sees = bool(model.projector and self._app.selection.tuning_of(model).images)
         if question and question.images and not sees:
-            self.problem.display(
-                f"{model.name} reads no images. Choose a model whose row says “images”."
-            )
+            words = f"{model.name} reads no images. Choose a model whose row says “images”."
+            self.problem.display(words)
             return
         if question:
             self.composer.fill(self._editing[1] if self._editing else None)
@@ -248,9 +241,8 @@ class ChatTab(QWidget):
         if question and question.images:
             answer.view.timings.setText("Looking at the image…")
         hear = self._background.batched(partial(self._hear, answer))
-        job = self._app.residents.submit(
-            model, request_for(self.turns, with_images=sees), CLIENT, hear
-        )
+        request = request_for(self.turns, with_images=sees)
+        job = self._app.residents.submit(model, request, CLIENT, hear)
         self._sending = _Sending(job, answer, before, question)
         self.send.setText("Stop")
         self.input.setFocus()

@@ -73,17 +73,8 @@ class ReplyView(QWidget):
         self._why, self._reason = Callout(), ""
         self._actions: Actions = ()
         tools = row(self.timings, None, self._copy, self.again, spacing=0)
-        self.setLayout(
-            column(
-                self._model,
-                row(self.fold, None),
-                self.thoughts,
-                self.answer,
-                tools,
-                self._why,
-                spacing=4,
-            )
-        )
+        parts = (self._model, row(self.fold, None), self.thoughts, self.answer, tools, self._why)
+        self.setLayout(column(*parts, spacing=4))
         for widget in (self.fold, self.thoughts, self._copy):
             widget.hide()
         self._over = False
@@ -146,16 +137,13 @@ class Transcript(QScrollArea):
         self._unbuilt: deque[Turn] = deque()
         self._leaving: list[Question | ReplyView] = []
         self._busy, self._follows = False, True
-        self._empty = Label(
-            "Ask something below. Each reply shows how long it took, and why.",
-            muted=True,
-            wrap=True,
-        )
+        invitation = "Ask something below. Each reply shows how long it took, and why."
+        self._empty = Label(invitation, muted=True, wrap=True)
         self._empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._box = column(spacing=6)
-        self._page = column(self._empty, self._box, None)
-        self._page.setStretch(0, 1000)
-        page = panel(self._page)
+        content = column(self._empty, self._box, None)
+        content.setStretch(0, 1000)
+        page = panel(content)
         page.setMaximumWidth(_WIDEST)
         page.setContentsMargins(14, 4, 14, 4)
         self.setWidget(page)
@@ -173,7 +161,7 @@ class Transcript(QScrollArea):
         self._follows = value >= self.verticalScrollBar().maximum() - 4
 
     def display(self, turns: Sequence[Turn], *, keeping: int = 0) -> None:
-        """The first so many are the same as before."""
+        """The first `keeping` turns are the same as before."""
         while len(self.views) > keeping:
             self._leaving.append(view := self.views.pop())
             self._box.removeWidget(view)

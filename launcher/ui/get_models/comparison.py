@@ -12,6 +12,7 @@ from launcher.app.tasks.remote import Comparison, OfferForecast
 from launcher.common.errors import PreheatError
 from launcher.common.phases import LOAD_PHASES, PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import UNKNOWN, about_text, size_text
+from launcher.forecast.estimate import Estimate
 from launcher.forecast.machine.machine import WhatIf
 from launcher.forecast.timing import Point
 from launcher.hub.card import ModelCard
@@ -51,38 +52,33 @@ def _say(label: Label, text: str) -> None:
         label.setVisible(bool(text))
 
 
+def _largest_context(estimate: Estimate) -> str:
+    most = estimate.fit.max_context
+    if not most:
+        return UNKNOWN if estimate.fit.verdict == "unknown" else "none"
+    if not estimate.rough:
+        return f"{most:,}"
+    thousands = max(1, most // 1024)
+    if thousands > 32:
+        thousands -= thousands % 8
+    return f"~{thousands}k"
+
+
 def _row(choice: OfferForecast, comparison: Comparison, longest: float) -> Row:
     offer, estimate = choice.offer, choice.estimate
-    marks = ["★ best" * (choice is comparison.best), "rough" * estimate.rough]
+    marks = ["★ best" if choice is comparison.best else "", "rough" if estimate.rough else ""]
     name = Cell(offer.label, " · ".join(filter(None, marks)), hint=offer.name, strong=True)
     wait = about_text(choice.download_seconds)
     size = Cell(size_text(offer.size), f"↓ {wait}", hint=f"About {wait} to download")
     if choice.here:
         size = Cell(size.text, "✓ here", hint=f"It is in My models, as {choice.here.name}.")
-    if estimate.model.problem:
-        return Row(
-            offer.label,
-            (name, size, Cell(), Cell(), problem_cell(estimate.model.problem), Cell(), Cell()),
-        )
-    load, most = estimate.load, estimate.fit.max_context
-    thousands = max(1, (most or 0) // 1024)
-    rough = thousands - (thousands % 8 if thousands > 32 else 0)
-    fits = f"~{rough}k" if estimate.rough else f"{most or 0:,}"
-    return Row(
-        offer.label,
-        (
-            name,
-            size,
-            load_cell(load.phases, longest),
-            load_cell(load.cached_phases, longest),
-            fit_cell(estimate),
-            Cell(
-                fits if most else UNKNOWN if estimate.fit.verdict == "unknown" else "none",
-                hint="The largest context that fits, in tokens",
-            ),
-            Cell(estimate.speed.figures if estimate.speed else UNKNOWN),
-        ),
-    )
+    if problem := estimate.model.problem:
+        return Row(offer.label, (name, size, Cell(), Cell(), problem_cell(problem), Cell(), Cell()))
+    cold = load_cell(estimate.load.phases, longest)
+    cached = load_cell(estimate.load.cached_phases, longest)
+    context = Cell(_largest_context(estimate), hint="The largest context that fits, in tokens")
+    speed = Cell(estimate.speed.figures if estimate.speed else UNKNOWN)
+    return Row(offer.label, (name, size, cold, cached, fit_cell(estimate), context, speed))
 
 
 class ComparisonPane(QWidget):
@@ -97,7 +93,7 @@ class ComparisonPane(QWidget):
         self._unfetched: Reference | None = None  # what an offline suggestion stands for
         self._picked: str | None = None
         self.comparison: Comparison | None = None
-        self._title = ElidedLabel("Which file should I take?", scale=1.3)
+        self._title = ElidedLabel(scale=1.3)
         self.advice = Callout()
         self._context = Choice("Context to compare at", _CONTEXTS, self._recompute)
         self._context.setToolTip(tip("A context that you choose here is set for the download too."))
@@ -154,29 +150,24 @@ class ComparisonPane(QWidget):
 
     def _place_curves(self) -> None:
         """Shows the curves only in room that the files do not need."""
-        rows = (
-            min(len(self.table.rows), _ENOUGH_ROWS)
-            * self.table.verticalHeader().defaultSectionSize()
-        )
+        row_height = self.table.verticalHeader().defaultSectionSize()
+        rows = min(len(self.table.rows), _ENOUGH_ROWS) * row_height
         spare = self.height() - rows - _OTHER_LINES * self.fontMetrics().height()
         self._curves_card.setVisible(self._has_curves and spare > 0)
 
     def _chart(self) -> None:
         choice, what_if = self._selected(), self.what_if.value
-        usable = (
-            choice
-            if choice and choice.estimate.pace and not choice.estimate.model.problem
-            else None
-        )
+        if choice and (choice.estimate.model.problem or not choice.estimate.pace):
+            choice = None
 
         def show(points: list[Point]) -> None:
             self._has_curves = len(points) > 1
-            if usable and self._has_curves:
-                self.curves.display(usable.estimate, points)
+            if choice and self._has_curves:
+                self.curves.display(choice.estimate, points)
             self._place_curves()
 
         self._background.run(
-            "curves", lambda: self._remote.curve(usable, what_if) if usable else [], show
+            "curves", lambda: self._remote.curve(choice, what_if) if choice else [], show
         )
 
     def _progress(self, change: object) -> None:
@@ -196,10 +187,8 @@ class ComparisonPane(QWidget):
         self._catalogue, self._unfetched, self._picked = catalogue, unfetched, None
         self._title.setText(catalogue.title)
         if (about := catalogue.card) != ModelCard():
-            _say(
-                self._card,
-                f"Licence: {about.license or UNKNOWN} · Updated: {about.updated or UNKNOWN}",
-            )
+            words = f"Licence: {about.license or UNKNOWN} · Updated: {about.updated or UNKNOWN}"
+            _say(self._card, words)
             self._background.run(
                 "summary", lambda: self._remote.summary(catalogue) or "", partial(_say, self._about)
             )
@@ -228,25 +217,19 @@ class ComparisonPane(QWidget):
         if catalogue is not self._catalogue:
             return
         self.comparison = comparison
-        longest = max(choice.estimate.load.cold_seconds for choice in comparison.choices)
+        estimates = [choice.estimate for choice in comparison.choices]
+        longest = max(estimate.load.cold_seconds for estimate in estimates)
         selected = self._picked or (comparison.best.offer.label if comparison.best else None)
-        self.table.display(
-            [_row(choice, comparison, longest) for choice in comparison.choices], selected
-        )
-        rough = any(
-            choice.estimate.rough and not choice.estimate.model.problem
-            for choice in comparison.choices
-        )
-        self.advice.display(
-            comparison.reason + (" Figures marked rough rest on size and name." if rough else ""),
-            "good" if comparison.is_good_news else "warn",
-        )
+        rows = [_row(choice, comparison, longest) for choice in comparison.choices]
+        self.table.display(rows, selected)
+        advice = comparison.reason
+        if any(estimate.rough and not estimate.model.problem for estimate in estimates):
+            advice += " Figures marked rough rest on size and name."
+        self.advice.display(advice, "good" if comparison.is_good_news else "warn")
         projector = next((offer.projector for offer in catalogue.offers if offer.projector), None)
-        images = (
-            f" Its projector for images ({size_text(projector.size)}) comes with it."
-            if projector
-            else ""
-        )
+        images = ""
+        if projector:
+            images = f" Its projector for images ({size_text(projector.size)}) comes with it."
         _say(self.upgrades, comparison.upgrades)
         _say(self._basis, f"{comparison.basis}{images} {comparison.left_out}".strip())
         self._offer_action()
@@ -254,9 +237,8 @@ class ComparisonPane(QWidget):
 
     def _selected(self) -> OfferForecast | None:
         choices = self.comparison.choices if self.comparison else ()
-        return next(
-            (choice for choice in choices if choice.offer.label == self.table.selected), None
-        )
+        label = self.table.selected
+        return next((choice for choice in choices if choice.offer.label == label), None)
 
     def _pick(self, name: str) -> None:
         self._picked = name
@@ -265,16 +247,16 @@ class ComparisonPane(QWidget):
 
     def _offer_action(self) -> None:
         choice = self._selected()
-        ready = choice is not None and choice.offer.is_real and not choice.offer.problem
-        label = (
-            f"Download {choice.offer.label[:24].replace('&', '&&')}"
-            if choice and ready
-            else "Download"
-        )
-        if choice and ready:
+        label, ready = "Download", False
+        if choice and choice.offer.is_real and not choice.offer.problem:
             transfer = self._app.downloads.transfers.get(self._app.downloads.order(choice.offer))
             ready = not (transfer and transfer.state == "running")
-            label = "Show in My models" if choice.here else label if ready else "Downloading…"
+            if choice.here:
+                label = "Show in My models"
+            elif ready:
+                label = f"Download {choice.offer.label[:24].replace('&', '&&')}"
+            else:
+                label = "Downloading…"
         self.action.setText("Look up on the Hub" if self._unfetched else label)
         self.action.setEnabled(ready or self._unfetched is not None)
 

@@ -28,9 +28,8 @@ def _typed_size(text: str) -> int | None:
 def _repository_row(repository: str, about: str, figure: str) -> Row:
     owner, _, name = repository.partition("/")
     below = " · ".join(filter(None, (about, owner)))
-    return Row(
-        repository, (Cell(name, below, hint=f"{repository}\n{about}", strong=True), Cell(figure))
-    )
+    title = Cell(name, below, hint=f"{repository}\n{about}", strong=True)
+    return Row(repository, (title, Cell(figure)))
 
 
 class GetModels(QWidget):
@@ -51,27 +50,17 @@ class GetModels(QWidget):
         )
         self.table.picked.connect(self._pick)
         self._status = Label(muted=True, wrap=True)
-        self.setLayout(
-            column(
-                row(self.query, button("Search", self._go)),
-                self.table,
-                self._status,
-                grow=self.table,
-            )
-        )
+        search = row(self.query, button("Search", self._go))
+        self.setLayout(column(search, self.table, self._status, grow=self.table))
         self.setFocusProxy(self.query)
         self._suggest()
 
     def _suggest(self) -> None:
         self._searched = False
-        rows = [
-            _repository_row(
-                name,
-                f"{found.parameters} · {found.about}",
-                f"from {size_text(min(found.sizes_gb.values()) * 1e9)}",
-            )
-            for name, found in self._suggestions.items()
-        ]
+        rows = []
+        for name, found in self._suggestions.items():
+            smallest = f"from {size_text(min(found.sizes_gb.values()) * 1e9)}"
+            rows.append(_repository_row(name, f"{found.parameters} · {found.about}", smallest))
         self.table.display(rows, None)
         self._status.setText(_SUGGESTED)
 
@@ -108,19 +97,12 @@ class GetModels(QWidget):
 
     def _list(self, hits: list[SearchHit]) -> None:
         self._searched = True
-        self.table.display(
-            [
-                _repository_row(
-                    h.id,
-                    "",
-                    "" if h.downloads is None else f"{parameters_text(h.downloads)} downloads",
-                )
-                for h in hits
-            ],
-            None,
-        )
-        self._status.setText(
-            "Most downloaded first. Pick one to compare its files."
-            if hits
-            else "Nothing found. Try fewer words."
-        )
+        rows = []
+        for hit in hits:
+            figure = "" if hit.downloads is None else f"{parameters_text(hit.downloads)} downloads"
+            rows.append(_repository_row(hit.id, "", figure))
+        self.table.display(rows, None)
+        if hits:
+            self._status.setText("Most downloaded first. Pick one to compare its files.")
+        else:
+            self._status.setText("Nothing found. Try fewer words.")

@@ -91,7 +91,8 @@ class ModelActions:
 
         def ask(files: dict[str, int]) -> None:
             lines = list(files)[:_SHOWN_FILES]
-            lines += [f"…and {len(files) - _SHOWN_FILES} more"] if len(files) > _SHOWN_FILES else []
+            if len(files) > _SHOWN_FILES:
+                lines.append(f"…and {len(files) - _SHOWN_FILES} more")
             lines += ["", "Its saved prompts are deleted for good."]
             what = f"{counted(len(files), 'file')}, {size_text(sum(files.values()))}"
             question = f"Move {model.name} to the trash? It has {what}."

@@ -75,9 +75,8 @@ class ModelRows:
 
     def rows(self, models: Sequence[Model]) -> list[Row]:
         outlooks = [self._outlooks.get((model.key, model.identity)) for model in models]
-        longest = max(
-            (sum(outlook.phases.values()) for outlook in outlooks if outlook), default=1.0
-        )
+        loads = (sum(outlook.phases.values()) for outlook in outlooks if outlook)
+        longest = max(loads, default=1.0)
         rows = []
         for model, outlook in zip(models, outlooks, strict=True):
             give_way()
@@ -103,7 +102,7 @@ class ModelRows:
     def forecast(
         self, publish: Callable[[list[Row]], None], superseded: Callable[[], bool]
     ) -> None:
-        """First from what is remembered, then with a dry run for each model that needs one."""
+        """Forecasts from what is remembered, then with a dry run for each model that needs one."""
         app, models = self._app, self._app.library.listing.models
         publish(self.rows(models))
         machine, published = app.forecasts.machine(), time.monotonic()

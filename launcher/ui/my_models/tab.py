@@ -1,5 +1,6 @@
 """The list of models on this machine."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer, Signal
@@ -61,16 +62,8 @@ class MyModels(QWidget):
             "Details…", self._actions.show_details, "A right click has more."
         )
         foot = row(self._summary, self._details, grow=self._summary)
-        self.setLayout(
-            column(
-                row(self.filter, add),
-                self.table,
-                self._refusal,
-                self._notices,
-                foot,
-                grow=self.table,
-            )
-        )
+        top = row(self.filter, add)
+        self.setLayout(column(top, self.table, self._refusal, self._notices, foot, grow=self.table))
         self._timer = QTimer(self, interval=_RESCAN_MILLISECONDS)
         self._timer.timeout.connect(self._poll)
         background.relay(app.library.changed, self.refresh)
@@ -100,12 +93,8 @@ class MyModels(QWidget):
         if self.isVisible():
             self._background.run("drives", self._read_drives, self._show_drives)
             publish = self._background.on_gui(self._receive)
-            self._background.run(
-                "rows",
-                lambda: self._forecasts.forecast(
-                    publish, lambda: self._background.superseded("rows")
-                ),
-            )
+            superseded = partial(self._background.superseded, "rows")
+            self._background.run("rows", lambda: self._forecasts.forecast(publish, superseded))
 
     def _crowd_changed(self) -> None:
         if self.isVisible():
@@ -138,12 +127,15 @@ class MyModels(QWidget):
         self._display()
 
     def _offer_search(self, model: Model | None) -> None:
-        if model != self._refused:
-            self._refused, words = model, search_words(model.name) if model else ""
-            search = ("Find a file that works", lambda: self.search_wanted.emit(words))
-            self._refusal.display(
-                f"{model.name} works only in Ollama." if model else "", "warn", [search]
-            )
+        if model == self._refused:
+            return
+        self._refused = model
+        if model:
+            search = partial(self.search_wanted.emit, search_words(model.name))
+            offer = [("Find a file that works", search)]
+            self._refusal.display(f"{model.name} works only in Ollama.", "warn", offer)
+        else:
+            self._refusal.display("")
 
     def _display(self) -> None:
         words, library = self.filter.text().casefold().split(), self._app.library
@@ -163,24 +155,17 @@ class MyModels(QWidget):
         chosen = self._app.selection.chosen
         self.table.display(shown, chosen.key if chosen else None)
         self._offer_search(chosen if chosen and chosen.needs_another_file else None)
-        notices = library.listing.notices
-        more = (
-            [f"…and {len(notices) - _SHOWN_NOTICES} more. “preheat list” shows them all."]
-            if len(notices) > _SHOWN_NOTICES
-            else []
-        )
-        self._notices.display("\n".join([*notices[:_SHOWN_NOTICES], *more]))
-        if not self._rows:
-            summary = (
-                "No models yet. Add a folder, or drop one here."
-                if library.scanned
-                else "Looking for models…"
-            )
+        notices = list(library.listing.notices[:_SHOWN_NOTICES])
+        if more := len(library.listing.notices) - len(notices):
+            notices.append(f"…and {more} more. “preheat list” shows them all.")
+        self._notices.display("\n".join(notices))
+        if not self._rows and library.scanned:
+            summary = "No models yet. Add a folder, or drop one here."
+        elif not self._rows:
+            summary = "Looking for models…"
         elif words:
-            summary = (
-                f"{len(shown):,} of "
-                f"{counted(len(self._rows), 'model')}{'' if shown else '. Try fewer words.'}"
-            )
+            advice = "" if shown else ". Try fewer words."
+            summary = f"{len(shown):,} of {counted(len(self._rows), 'model')}{advice}"
         else:
             summary = counted(len(shown), "model") + self._drives
         self._summary.setText(summary)
