@@ -32,6 +32,7 @@ from launcher.ui.widgets.callout import Callout
 from launcher.waits.records import RequestRecord
 
 _MOST_OFFERED_CONTEXT = 65_536  # apps fill what they are told, and long prompts are slow
+_NO_TOOLS = "This app sends tools, which this model cannot take. Choose one whose row says “tools”."
 
 
 class ConnectDialog(QDialog):
@@ -62,16 +63,9 @@ class ConnectDialog(QDialog):
         self._warning, self.arrival = Callout(), Callout()
         title = ElidedLabel(f"to {model.name}" if model else "", scale=1.15)
         body = card(self._where, self._fields, self.text, row(None, self._copy), grow=self.text)
-        self.setLayout(
-            column(
-                row(Label("Connect", scale=1.15), self.apps, title, grow=title),
-                body,
-                self._warning,
-                self.arrival,
-                row(None, button("Done", self.accept, primary=True)),
-                spacing=10,
-            )
-        )
+        heading = row(Label("Connect", scale=1.15), self.apps, title, grow=title)
+        foot = row(None, button("Done", self.accept, primary=True))
+        self.setLayout(column(heading, body, self._warning, self.arrival, foot, spacing=10))
         self.setContentsMargins(16, 14, 16, 14)
         self.setMinimumWidth(660)
         background.relay(app.telemetry.recorded, self._answered, self)
@@ -106,12 +100,10 @@ class ConnectDialog(QDialog):
         setup = Setup("Get a model first, and choose it in the list.")
         if model:
             context = self._context or self._app.selection.tuning_of(model).context_for(model.facts)
-            url = (self._server.url or f"http://127.0.0.1:{settings.port}").replace(
-                "0.0.0.0", "127.0.0.1"
-            )
-            setup = setup_for(
-                self.apps.currentText(), Connection(url, model.name, context, settings.api_key)
-            )
+            url = self._server.url or f"http://127.0.0.1:{settings.port}"
+            url = url.replace("0.0.0.0", "127.0.0.1")
+            connection = Connection(url, model.name, context, settings.api_key)
+            setup = setup_for(self.apps.currentText(), connection)
         self._where.setText(setup.where)
         clear(self._fields)
         for line, (name, value) in enumerate(setup.fields.items()):
@@ -127,11 +119,7 @@ class ConnectDialog(QDialog):
         self.text.setFixedHeight(lines * self.text.fontMetrics().lineSpacing() + 12)
         for widget in (self.text, self._copy):
             widget.setVisible(bool(setup.text))
-        lacks = setup.needs_tools and self._has_tools is False
-        self._warning.display(
-            "This app sends tools, which this model cannot take. Choose one whose row says “tools”."
-            * lacks
-        )
+        self._warning.display(_NO_TOOLS if setup.needs_tools and self._has_tools is False else "")
         self._fit()
 
     def _fit(self) -> None:

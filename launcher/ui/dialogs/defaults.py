@@ -59,16 +59,9 @@ class DefaultsDialog(QDialog):
         save = button("Save", self._save, primary=True)
         note = Label("They also serve every app that sends none of its own.", muted=True, wrap=True)
         body = card(Label("System prompt", muted=True), self.prompt, grid, grow=self.prompt)
-        self.setLayout(
-            column(
-                ElidedLabel(model.name, scale=1.15),
-                body,
-                self._problem,
-                row(note, button("Cancel", self.reject), save, grow=note),
-                spacing=10,
-                grow=body,
-            )
-        )
+        heading = ElidedLabel(model.name, scale=1.15)
+        foot = row(note, button("Cancel", self.reject), save, grow=note)
+        self.setLayout(column(heading, body, self._problem, foot, spacing=10, grow=body))
         self.setContentsMargins(16, 12, 16, 14)
         save.setDefault(True)
         self.resize(620, 440)

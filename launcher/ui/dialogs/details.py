@@ -12,6 +12,7 @@ from launcher.common.errors import PreheatError
 from launcher.common.units import UNKNOWN, counted, parameters_text, size_text
 from launcher.models.model import Model
 from launcher.ui.background import Background, while_alive
+from launcher.ui.theme import Tone
 from launcher.ui.widgets.basics import (
     ElidedLabel,
     Label,
@@ -44,6 +45,8 @@ def _facts(app: Preheat, model: Model) -> dict[str, str]:
     own, drive = app.selection.tuning_of(model).context, app.forecasts.drive_of(model.path)
     trained = f"trained for {facts.trained_context:,} tokens" if facts.trained_context else UNKNOWN
     prompt = " ".join(app.selection.system_prompt_of(model).split())
+    if len(prompt) > _LONGEST_PROMPT:
+        prompt = f"{prompt[:_LONGEST_PROMPT]}…"
     chats = ["chat"] if facts.kind == "chat" else []
     return {
         "Architecture": facts.architecture or UNKNOWN,
@@ -51,7 +54,7 @@ def _facts(app: Preheat, model: Model) -> dict[str, str]:
         "Quantization": facts.quantization or UNKNOWN,
         "Abilities": UNKNOWN if abilities is None else ", ".join([*chats, *abilities]),
         "Context": f"{trained}; set to {own:,}" if own else trained,
-        "System prompt": prompt[:_LONGEST_PROMPT] + "…" * (len(prompt) > _LONGEST_PROMPT),
+        "System prompt": prompt,
         "Licence": model.license or "not stated in the file",
         "Source": ", ".join(filter(None, (model.source, model.origin))),
         "Size": f"{size_text(model.size_bytes)} in {counted(len(model.files), 'file')}, "
@@ -93,10 +96,9 @@ class DetailsDialog(QDialog):
         add.setDefault(True)
         close.setFocus()
         caveats = model.preset.caveats
-        notes.display(
-            " ".join(filter(None, (model.problem, *(caveat.text for caveat in caveats)))),
-            "bad" if model.problem else "warn" if any(c.grave for c in caveats) else "muted",
-        )
+        tone: Tone = "warn" if any(caveat.grave for caveat in caveats) else "muted"
+        sentences = filter(None, (model.problem, *(caveat.text for caveat in caveats)))
+        notes.display(" ".join(sentences), "bad" if model.problem else tone)
         self._show_aliases()
         background.run("details", partial(_facts, app, model), while_alive(self, self._show_facts))
 
@@ -107,7 +109,7 @@ class DetailsDialog(QDialog):
                 value.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
                 self._form.addRow(Label(name, muted=True), value)
 
-    def _show_aliases(self, *_: object) -> None:
+    def _show_aliases(self) -> None:
         self._model = model = self._app.library.at(self._model.key) or self._model
         clear(self._aliases)
         for alias in model.aliases:

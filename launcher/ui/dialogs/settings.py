@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from PySide6.QtWidgets import (
@@ -127,12 +127,18 @@ class SettingsDialog(QDialog):
     def _field(
         self, key: str, name: str, shown: str, parse: Callable[[str], object], placeholder: str = ""
     ) -> QLineEdit:
-        made = field(
-            name,
-            placeholder,
-            lambda text: self._attempt(lambda: self._update(key, parse(text))),
-        )
+        def entered(text: str) -> None:
+            self._attempt(lambda: self._update(key, parse(text)))
+
+        made = field(name, placeholder, entered)
         made.setText(shown)
+        return made
+
+    def _choice(
+        self, key: str, name: str, options: Iterable[tuple[str, object]], hint: str = ""
+    ) -> Choice:
+        made = Choice(name, options, partial(self._update, key), hint)
+        made.select(getattr(self._app.settings.now, key))
         return made
 
     def _general(self) -> list[Item]:
@@ -141,19 +147,13 @@ class SettingsDialog(QDialog):
             lambda on: self._attempt(lambda: autostart.set_enabled(on)),
         )
         login.setChecked(autostart.is_enabled())
-        looks = Choice(
-            "Theme",
-            [("Same as the system", "system"), ("Light", "light"), ("Dark", "dark")],
-            lambda value: self._app.settings.update(theme=value),
-        )
-        looks.select(self._app.settings.now.theme)
-        limit = Choice(
+        themes = [("Same as the system", "system"), ("Light", "light"), ("Dark", "dark")]
+        limit = self._choice(
+            "max_loaded_models",
             "Models loaded at once",
             [(str(count), count) for count in range(1, MOST_LOADED_MODELS + 1)],
-            lambda count: self._app.settings.update(max_loaded_models=count),
             "At most. A model loads beside the others only if it fits there.",
         )
-        limit.select(self._app.settings.now.max_loaded_models)
         return [
             row(Label("Models loaded at once"), limit, None),
             row(login, None),
@@ -178,7 +178,7 @@ class SettingsDialog(QDialog):
                 "After an unload the GPU is free and the next load skips the disk. "
                 "Backs off when RAM is short.",
             ),
-            row(Label("Theme"), looks, None),
+            row(Label("Theme"), self._choice("theme", "Theme", themes), None),
         ]
 
     def _games(self) -> list[Item]:
@@ -218,6 +218,7 @@ class SettingsDialog(QDialog):
             size_text(app.settings.now.conversations_limit_bytes),
             lambda text: parse_size(text, memory=True),
         )
+        clear = button("Clear", partial(self._show_saved, app.conversations.clear))
         return [
             self._switch(
                 "resume_conversations",
@@ -227,11 +228,7 @@ class SettingsDialog(QDialog):
                 "words. Only your account can open them, and turning this off deletes them.",
             ),
             _form(("Size limit", limit)),
-            row(
-                button("Clear", partial(self._show_saved, app.conversations.clear)),
-                self._used,
-                None,
-            ),
+            row(clear, self._used, None),
             self._switch(
                 "context_may_spill",
                 "Let a long context spill into RAM",
@@ -285,18 +282,27 @@ class SettingsDialog(QDialog):
 
     def _endpoint(self) -> list[Item]:
         settings = self._app.settings
-        reach = Choice(
-            "Who may connect",
-            [("This computer only", "127.0.0.1"), ("The network (needs a key)", "0.0.0.0")],
-            lambda host: settings.update(host=host),
-        )
-        reach.select(settings.now.host)
+        reaches = [("This computer only", "127.0.0.1"), ("The network (needs a key)", "0.0.0.0")]
         key = self._field(
             "api_key",
             "API key",
             settings.now.api_key or "",
             lambda text: unquote(text) or None,
             "None",
+        )
+        origins = self._field(
+            "allowed_origins",
+            "Allowed origins",
+            ", ".join(settings.now.allowed_origins),
+            _words,
+            "https://chat.example.org",
+        )
+        hosts = self._field(
+            "allowed_hosts",
+            "Allowed hosts",
+            ", ".join(settings.now.allowed_hosts),
+            _words,
+            "host.docker.internal",
         )
 
         def generate() -> None:
@@ -306,28 +312,10 @@ class SettingsDialog(QDialog):
         return [
             _form(
                 ("Port", self._field("port", "Port", str(settings.now.port), parse_port)),
-                ("Who may connect", reach),
+                ("Who may connect", self._choice("host", "Who may connect", reaches)),
                 ("API key", row(key, button("Generate", generate))),
-                (
-                    "Allowed web pages",
-                    self._field(
-                        "allowed_origins",
-                        "Allowed origins",
-                        ", ".join(settings.now.allowed_origins),
-                        _words,
-                        "https://chat.example.org",
-                    ),
-                ),
-                (
-                    "Allowed host names",
-                    self._field(
-                        "allowed_hosts",
-                        "Allowed hosts",
-                        ", ".join(settings.now.allowed_hosts),
-                        _words,
-                        "host.docker.internal",
-                    ),
-                ),
+                ("Allowed web pages", origins),
+                ("Allowed host names", hosts),
             ),
             Label(
                 "Pages on this computer are always allowed. Once a key is set, "
@@ -351,6 +339,8 @@ class SettingsDialog(QDialog):
 
     def _advanced(self) -> list[Item]:
         warning = Callout()
+        warning.setParent(self)  # without a parent, showing it would open a window
+        warning.display(_RPC_WARNING)
         hosts = self._field(
             "rpc_hosts",
             "RPC hosts",
@@ -358,11 +348,8 @@ class SettingsDialog(QDialog):
             _rpc_hosts,
             "None. Type host:port, with commas between several",
         )
-        items: list[Item] = [
+        return [
             Label("Borrow memory from other machines that run llama.cpp's RPC server.", wrap=True),
             _form(("RPC hosts", hosts)),
             warning,
         ]
-        warning.setParent(self)
-        warning.display(_RPC_WARNING)
-        return items
