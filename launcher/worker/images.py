@@ -36,7 +36,7 @@ class Images:
                 "it. Put its mmproj file beside it, or send text only.",
                 "unsupported",
             )
-        self.projector = self.projector or library().Projector(
+        self.projector = self.projector or library().ImageEncoder(
             self._context, plan.path, self._identity
         )
 
