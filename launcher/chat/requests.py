@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from launcher.models.sampling import MOST_SAMPLERS, SamplerName
+
 # Each has a `role` and its `content` as text. An assistant's may have `reasoning_content` and
 # `tool_calls`, with arguments as objects; a tool's `tool_call_id` and `name`.
 Messages = list[dict[str, Any]]
@@ -18,19 +20,6 @@ _Share = Annotated[float, Meta(ge=0, le=1)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Amount = Annotated[float, Meta(ge=0, le=100)]
 _SignedAmount = Annotated[float, Meta(ge=-100, le=100)]
-
-SamplerName = Literal[
-    "penalties",
-    "dry",
-    "top_n_sigma",
-    "top_k",
-    "typ_p",
-    "top_p",
-    "min_p",
-    "xtc",
-    "temperature",
-    "adaptive_p",
-]
 
 IMAGE_MARK = re.compile("\ufffc[0-9a-f]{32}\ufffc")
 
@@ -110,7 +99,7 @@ class CheckedSampling(Sampling, frozen=True):
     mirostat_eta: _Amount | None = None
     adaptive_target: Annotated[float, Meta(ge=-100, le=1)] | None = None
     adaptive_decay: Annotated[float, Meta(ge=0, le=0.99)] | None = None
-    samplers: Annotated[tuple[SamplerName, ...], Meta(max_length=32)] | None = None
+    samplers: Annotated[tuple[SamplerName, ...], Meta(max_length=MOST_SAMPLERS)] | None = None
 
 
 class Generate(Struct, frozen=True, tag=True):

@@ -1,11 +1,11 @@
 """Ollama's options, as a request or a model's parameters give them."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
-from launcher.models.sampling import MOST_SAMPLERS, RANGES, SAMPLERS, Range
+from launcher.models.sampling import MOST_SAMPLERS, RANGES, Range, SamplerName
 
 _RANGES = {
     **RANGES,
@@ -17,7 +17,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("use_mmap", "use_mlock"), bool),
     "stop": list[str],
     "dry_sequence_breakers": Annotated[list[str], msgspec.Meta(max_length=64)],
-    "samplers": Annotated[list[Literal[SAMPLERS]], msgspec.Meta(max_length=MOST_SAMPLERS)],  # type: ignore[valid-type]
+    "samplers": Annotated[list[SamplerName], msgspec.Meta(max_length=MOST_SAMPLERS)],
 }
 
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from launcher.models.header import Header
 
@@ -30,10 +30,19 @@ RANGES = {  # by Preheat's names, which are also Ollama's
     "adaptive_decay": Range(float, 0, 0.99),
     "seed": Range(int, -1, 2**63 - 1),
 }
-SAMPLERS = (
-    *("penalties", "dry", "top_n_sigma", "top_k", "typ_p"),
-    *("top_p", "min_p", "xtc", "temperature", "adaptive_p"),
-)
+SamplerName = Literal[  # in the order in which llama-server applies them by default
+    "penalties",
+    "dry",
+    "top_n_sigma",
+    "top_k",
+    "typ_p",
+    "top_p",
+    "min_p",
+    "xtc",
+    "temperature",
+    "adaptive_p",
+]
+SAMPLERS: tuple[SamplerName, ...] = get_args(SamplerName)
 MOST_SAMPLERS = 32
 
 _BY_FILE_KEY = {  # the keys after `general.sampling.` that llama-server reads

@@ -8,6 +8,7 @@ from typing import Any
 from llama_cpp import llama_cpp as llama
 
 from launcher.chat.requests import Sampling
+from launcher.models.sampling import SAMPLERS
 from launcher.worker.vocabulary import Vocabulary
 
 _DRY_BASE = 1.75
@@ -38,17 +39,7 @@ _DEFAULTS = Sampling(
     mirostat_eta=0.1,
     adaptive_target=-1.0,
     adaptive_decay=0.9,
-    samplers=(
-        "penalties",
-        "dry",
-        "top_n_sigma",
-        "top_k",
-        "typ_p",
-        "top_p",
-        "min_p",
-        "xtc",
-        "temperature",
-    ),
+    samplers=tuple(name for name in SAMPLERS if name != "adaptive_p"),
 )
 _MIROSTAT_ESTIMATE_TOKENS = 100
 
