@@ -2,7 +2,6 @@
 little of how a model writes a header, so these formats are spelled out."""
 
 import re
-from collections.abc import Callable
 
 from launcher.chat.events import Reasoning, Text, ToolCall
 from launcher.chat.formats.calls import HEAD_LENGTH, CallParser, tool_call
@@ -75,21 +74,14 @@ class BlockSplitter(Splitter):
         self._parser = parser
         self._has_tools = has_tools
         self._recipient = ""
-        self._kind: type[Text] | type[Reasoning] = (
-            Reasoning if reading.starts_in == "thought" else Text
-        )
-        self._state: Callable[[], bool] = (
-            self._header if reading.starts_in == "nothing" else self._words
-        )
+        self._kind = Reasoning if reading.starts_in == "thought" else Text
+        self._state = self._header if reading.starts_in == "nothing" else self._words
 
     @property
     def place(self) -> Place:
         if self._state == self._words:
             return "thought" if self._kind is Reasoning else "answer"
         return "call" if self._state == self._call_body else "header"
-
-    def _step(self) -> bool:
-        return self._state()
 
     def _header(self) -> bool:
         window = self._text[self._at : self._at + HEAD_LENGTH]

@@ -32,7 +32,7 @@ class MarkedSplitter(Splitter):
         strays = filter(is_special, (layout.think_open.strip(), layout.think_close.strip()))
         self._noise = (*strays, *layout.noise)
         starts = {"nothing": self._start, "thought": self._thought, "text": self._answer}
-        self._state: Callable[[], bool] = starts[reading.starts_in]
+        self._state = starts[reading.starts_in]
 
     @property
     def place(self) -> Place:
@@ -46,9 +46,6 @@ class MarkedSplitter(Splitter):
         if beside_a_thought and self._layout.think_open.strip().startswith(text.strip()):
             return False
         return self.place == "answer"
-
-    def _step(self) -> bool:
-        return self._state()
 
     def _go(self, state: Callable[[], bool]) -> bool:
         self._state = state

@@ -1,6 +1,7 @@
 """What every splitter does: it finds markers in text that comes in pieces."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
@@ -16,6 +17,9 @@ def any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
 
 class Splitter:
     """Separates reasoning, text and tool calls. However a reply is cut up, they are the same."""
+
+    # The present state takes something from `_text` at `_at`, and says whether there may be more.
+    _state: Callable[[], bool]
 
     def __init__(self, *, trims: bool, most_calls: int | None) -> None:
         self._text = ""
@@ -46,14 +50,10 @@ class Splitter:
         """Says whether the text would be a part of the answer, if it came next."""
         return self.place == "answer"
 
-    def _step(self) -> bool:
-        """Takes something from `_text` at `_at`. Says whether there may be more to take."""
-        raise NotImplementedError
-
     def _advance(self) -> list[Part]:
         self._text = "".join([self._text[self._at :], *self._waiting])
         self._at, self._waiting = 0, []
-        while self._step():
+        while self._state():
             pass
         # An unfinished call is read from its start each time, so a long one is read less often.
         self._patience = (len(self._text) - self._at) // 64
@@ -79,8 +79,9 @@ class Splitter:
 
     def _say(self, kind: type[Text] | type[Reasoning], text: str) -> None:
         text = text.lstrip() if self._trims else text
-        words = text if self._final and self._at >= len(self._text) else text.rstrip()
-        if words or (self._spaces and self._final and self._at >= len(self._text)):
+        is_last = self._final and self._at >= len(self._text)
+        words = text if is_last else text.rstrip()
+        if words or (self._spaces and is_last):
             self._parts.append(kind(self._spaces + words))
             self._spaces, self._trims = "", False
         self._spaces += text[len(words) :]
@@ -93,4 +94,5 @@ class Splitter:
         self._break()
         if self._calls_left != 0:
             self._parts.append(call)
-            self._calls_left = self._calls_left and self._calls_left - 1
+        if self._calls_left:
+            self._calls_left -= 1
