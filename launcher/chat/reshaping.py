@@ -93,7 +93,7 @@ def with_results_as_text(messages: Messages) -> Messages:
     ]
 
 
-def with_one_system_message(messages: Messages, *, keep: bool = True) -> Messages:
+def with_one_system_message(messages: Messages, *, keep: bool) -> Messages:
     """Joins the system messages at the start into one. Later ones, and without `keep` that too,
     join a question."""
     first = next((at for at, m in enumerate(messages) if m["role"] != "system"), len(messages))

@@ -6,16 +6,11 @@ from collections.abc import Sequence
 
 from launcher.common.errors import PreheatError
 from launcher.models.facts import weights_of
-from launcher.models.header import Header, read_header
+from launcher.models.header import Header, header_of_file
 from launcher.models.identity import stamp_of
 from launcher.models.model import Adapter
 
 _Shapes = dict[str, tuple[int, ...]]
-
-
-def _header(path: str) -> Header:
-    with open(path, "rb") as stream:
-        return read_header(stream, os.fstat(stream.fileno()).st_size)
 
 
 def _fits(name: str, adapter: _Shapes, base: _Shapes) -> bool:
@@ -50,8 +45,8 @@ def _fault(header: Header, size: int, base: Sequence[Header]) -> str | None:
 
 def read_adapter(path: str, base_files: Sequence[str]) -> Adapter:
     """Raises `PreheatError` with the reason if the adapter cannot be applied to the base model."""
-    header, status = _header(path), os.stat(path)
-    if fault := _fault(header, status.st_size, list(map(_header, base_files))):
+    header, status = header_of_file(path), os.stat(path)
+    if fault := _fault(header, status.st_size, list(map(header_of_file, base_files))):
         raise PreheatError(fault, "bad-file")
     outputs = (
         math.prod(tensor.shape[1:])

@@ -5,6 +5,7 @@ needs only their length.
 """
 
 import math
+import os
 import struct
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -265,3 +266,8 @@ def read_header(source: ByteSource, size: int) -> Header:
     if type(alignment) is not int or not 0 < alignment <= MIB or alignment & (alignment - 1):
         raise _damaged("its alignment is not a power of two")
     return Header(metadata, tensors, -(-reader.position // alignment) * alignment)
+
+
+def header_of_file(path: str) -> Header:
+    with open(path, "rb") as stream:
+        return read_header(stream, os.fstat(stream.fileno()).st_size)

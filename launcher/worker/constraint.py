@@ -3,6 +3,7 @@
 import ctypes
 import re
 import threading
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,26 +22,23 @@ from launcher.worker.vocabulary import Vocabulary
 _SPECIAL = b"\xff"  # starts the bytes of a token that is no text
 _TAIL_BYTES = 100  # more than any marker has
 _building = threading.Lock()
-_tokenizers: dict[Vocabulary, LLTokenizer] = {}
 
 
+@cache
 def _tokenizer(vocabulary: Vocabulary) -> LLTokenizer:
     """It takes about a second, once. Control tokens count as their text, as for the splitter."""
-    with _building:
-        if vocabulary not in _tokenizers:
-            ends = list(vocabulary.end_tokens)
-            pieces = list(map(vocabulary.piece, range(vocabulary.size)))
-            for token in ends:
-                pieces[token] = _SPECIAL + pieces[token]
-            tokenize = ctypes.cast(native.function("llama_tokenize", None), ctypes.c_void_p)
-            _tokenizers[vocabulary] = LLTokenizer.from_llamacpp(  # type: ignore[attr-defined]
-                tokens=pieces,
-                vocab_ptr=vocabulary.handle,
-                tokenize_fptr=tokenize.value,
-                eos_token=ends or [0],
-                slices=None,
-            )
-        return _tokenizers[vocabulary]
+    ends = list(vocabulary.end_tokens)
+    pieces = list(map(vocabulary.piece, range(vocabulary.size)))
+    for token in ends:
+        pieces[token] = _SPECIAL + pieces[token]
+    tokenize = ctypes.cast(native.function("llama_tokenize", None), ctypes.c_void_p)
+    return LLTokenizer.from_llamacpp(  # type: ignore[attr-defined, no-any-return]
+        tokens=pieces,
+        vocab_ptr=vocabulary.handle,
+        tokenize_fptr=tokenize.value,
+        eos_token=ends or [0],
+        slices=None,
+    )
 
 
 class Constraint:
@@ -51,7 +49,8 @@ class Constraint:
         self._request = request
         self._vocabulary = vocabulary
         self._reading = reading = prompt.reading or Reading(starts_in="text")
-        self._tokenizer = _tokenizer(vocabulary)
+        with _building:
+            self._tokenizer = _tokenizer(vocabulary)
         self._opener = reading.layout.think_open.strip().encode()
         self._closer = reading.layout.think_close.strip().encode()
         self._undecided = reading.may_think

@@ -1,6 +1,7 @@
 """Carries out a worker's commands, between the steps of its loop."""
 
 import math
+from collections.abc import Callable
 
 from llama_cpp import __version__ as engine_version
 from llama_cpp import llama_cpp as llama
@@ -44,9 +45,8 @@ class Service:
                     arrival()
                 elif isinstance(arrival.command, m.Quit):
                     if isinstance(self._loop, BatchLoop):
-                        self._loop.save(
-                            _HURRIED_SAVE_SECONDS if arrival.command.hurry else math.inf
-                        )
+                        seconds = _HURRIED_SAVE_SECONDS if arrival.command.hurry else math.inf
+                        self._loop.save(seconds)
                     return
                 else:
                     self._carry_out(arrival)
@@ -86,15 +86,15 @@ class Service:
     def _open(self, command: m.Load, delivery: Delivery) -> m.Loaded:
         store = None if command.options.embeddings else Store(command.saving)  # it lists meanwhile
 
-        def start(context: Context) -> BatchLoop | EmbeddingLoop:
+        def start(context: Context) -> Callable[[], None]:
             if store is None:
                 self._loop = EmbeddingLoop(context, command.grows_to, self._send)
             else:
                 self._loop = BatchLoop(command, context, store, self._inbox, self._send)
-            return self._loop
+            return self._loop.touch
 
         self._load = command
-        return load(command, delivery, self._inbox.send, lambda context: start(context).touch)
+        return load(command, delivery, self._inbox.send, start)
 
     def _file_changed(self) -> bool:
         command = self._load

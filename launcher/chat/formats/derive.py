@@ -18,6 +18,7 @@ from launcher.chat.formats.derive_calls import Writer, derive_calls
 from launcher.chat.formats.markers import TAG, common_end, common_start, is_special
 from launcher.chat.formats.probes import ANSWER, ASKED, FIRST, QUESTION, SECOND, THOUGHT, turn
 from launcher.chat.formats.splitting import splitter
+from launcher.chat.formats.values import JSON_TYPES
 from launcher.chat.layout import Calls, Layout, Reading
 from launcher.chat.requests import Generate, Messages, Tools
 
@@ -29,14 +30,6 @@ _KNOWN_THOUGHTS = (
     ("[THINK]", "[/THINK]"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
 )
-_TRIAL_TYPES = {
-    "a": "string",
-    "b": "string",
-    "c": "number",
-    "d": "boolean",
-    "e": "array",
-    "f": "object",
-}
 _TRIAL = {
     "a": "two\nlines, <b>bold</b> & {東京}",
     "b": "12",
@@ -138,14 +131,11 @@ class Derivation:
         text = self._written(self._after_question(turn("assistant", tool_calls=calls), tools=tools))
         if layout.blocks:
             return text
-        text = self._without_thought(text.removesuffix(self._prompt_at_the_end(text)), layout)
+        # Some templates add the generation prompt, asked or not.
+        text = self._without_thought(text.removesuffix(self._prompt), layout)
         if (lead := layout.lead.strip()) and TAG.match(lead) and text.lstrip().startswith(lead):
             text = text.lstrip().removeprefix(lead).removeprefix("".join(TAG.findall(after)[:1]))
         return text.rstrip().removesuffix(common_end(text.rstrip(), after.rstrip()))
-
-    def _prompt_at_the_end(self, text: str) -> str:
-        """Some templates add the generation prompt, asked or not."""
-        return self._prompt if text.endswith(self._prompt) else ""
 
     def _calls(self) -> Calls | None:
         if not (blocks := self.layout.blocks):
@@ -161,8 +151,8 @@ class Derivation:
         layout = replace(self.layout, calls=self._calls())
         if not layout.calls:
             return None
-        tools = probes.tools(**_TRIAL_TYPES)
-        wanted = [(SECOND, _TRIAL), (FIRST, {})][: 1 + layout.calls.parallel]
+        tools = probes.tools(**{key: JSON_TYPES[type(value)] for key, value in _TRIAL.items()})
+        wanted = [(SECOND, _TRIAL), (FIRST, {})] if layout.calls.parallel else [(SECOND, _TRIAL)]
         reader = splitter(Reading(layout), Generate(tools=tools))
         reply = self.reply_with([probes.call(*one) for one in wanted], tools)
         parts = reader.feed(reply) + reader.finish(stopped=True)

@@ -11,7 +11,7 @@ _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'""", re.DOTALL
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 _ESCAPED = dict(zip("nrtbf\\/'\"", "\n\r\t\b\f\\/'\"", strict=True))
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
-_JSON_TYPES = {
+JSON_TYPES = {
     bool: "boolean",
     int: "number",
     float: "number",
@@ -122,7 +122,7 @@ def types_of(schema: Any, root: Any) -> set[str]:
         declared, listed = one.get("type", []), one.get("enum")
         found.update(map(str, declared if isinstance(declared, list) else [declared]))
         examples = [one["const"]] if "const" in one else listed if isinstance(listed, list) else []
-        found.update(_JSON_TYPES[type(example)] for example in examples)
+        found.update(JSON_TYPES[type(example)] for example in examples)
     return {"number" if kind == "integer" else kind.lower() for kind in found}
 
 
@@ -144,7 +144,7 @@ def typed(text: str, types: set[str]) -> Any:
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         return text
-    kind = _JSON_TYPES[type(value)]
+    kind = JSON_TYPES[type(value)]
     if text[reader.at :].strip() or (kind == "string" and (not types or kind in types)):
         return text
     return text if "string" in types and kind not in types else value

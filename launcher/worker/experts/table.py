@@ -1,13 +1,12 @@
 """Where each expert is in a model's files."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
 from launcher.common.reading import Span, whole
 from launcher.models.facts import EXPERT_TENSORS
-from launcher.models.header import read_header
+from launcher.models.header import header_of_file
 from launcher.models.layout import EngineOptions
 
 Key = tuple[int, int]  # a layer, and an expert of it
@@ -21,8 +20,7 @@ class ExpertTable:
         self._tensors: dict[int, list[Span]] = {}
         self.count = self.used = self.last_layer = 0  # experts in a layer, and for each token
         for path in options.files:
-            with open(path, "rb") as stream:
-                header = read_header(stream, os.fstat(stream.fileno()).st_size)
+            header = header_of_file(path)
             if architecture := header.text("general.architecture"):
                 self.used = header.number(f"{architecture}.expert_used_count") or 1
                 self.last_layer = (header.number(f"{architecture}.block_count") or 1) - 1
