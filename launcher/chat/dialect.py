@@ -198,8 +198,10 @@ class Dialect:
         """Ever plainer, for what no trial has foreseen."""
         yield messages, reshaping.completed(tools or [])
         tools = reshaping.completed(tools or [], thoroughly=True)
-        yield (messages := reshaping.alternating(messages)), tools
-        yield (messages := reshaping.alternating(reshaping.without_reasoning(messages))), tools
+        messages = reshaping.alternating(messages)
+        yield messages, tools
+        messages = reshaping.alternating(reshaping.without_reasoning(messages))
+        yield messages, tools
         messages = reshaping.with_results_as_text(reshaping.with_calls_as_text(messages, in_words))
         yield reshaping.alternating(reshaping.with_one_system_message(messages, keep=False)), tools
 

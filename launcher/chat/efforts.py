@@ -1,5 +1,6 @@
 """Tells a template whether the model is to think, and how hard, in words that it knows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from launcher.chat.requests import Generate
@@ -31,7 +32,11 @@ def efforts_to_try(request: Generate, source: str) -> list[object]:
     """
     given = request.template_options.get("reasoning_effort")
     wanted = given or request.effort
-    efforts = _by_nearness(str(wanted)) if wanted else _OFF if request.thinking is False else ()
+    efforts: Sequence[str] = ()
+    if wanted:
+        efforts = _by_nearness(str(wanted))
+    elif request.thinking is False:
+        efforts = _OFF
     known = [
         effort
         for effort in efforts

@@ -118,9 +118,8 @@ class Template:
             return _continued(prompt, layout, reasoning, last["content"])
         if not _is_open(prompt, layout):
             closed = prompt.rstrip().endswith(layout.think_close.strip()) and not layout.blocks
-            return Rendered(
-                prompt, Reading(layout, may_think=dialect.derivation.thinks and not closed)
-            )
+            may_think = dialect.derivation.thinks and not closed
+            return Rendered(prompt, Reading(layout, may_think=may_think))
         if request.thinking is False:  # the template has no switch
             return Rendered(prompt + layout.think_close, Reading(layout))
         return Rendered(prompt, Reading(layout, "thought"))

@@ -113,13 +113,15 @@ class Preparer:
         drops = request.drops_turns and whole > room
         if drops and rendered and (beyond or len(tokens)) > room:
             messages = without_oldest_turns(messages, partial(self._fits, request, room))
-            text = (rendered := self._render(request, messages, limit)).text
+            rendered = self._render(request, messages, limit)
+            text = rendered.text
             beyond = self._far_beyond(text, request, limit)
             tokens, tiles = ([], {}) if beyond else self._tokenize(text, request)
         if beyond:
             raise too_long(beyond, limit, bound, exactly=False)
         earlier = earlier[whole - room :] if drops else earlier
-        tokens = self._joined(earlier, own := tokens)
+        own_length = len(tokens)
+        tokens = self._joined(earlier, tokens)
         if not tokens:
             raise PreheatError("The prompt is empty. Send some text.", "bad-request")
         settled = max(len(tokens) - _UNSETTLED_TOKENS, min(len(tokens), _UNSETTLED_TOKENS))
@@ -135,7 +137,7 @@ class Preparer:
             dropped_tokens=max(0, whole - len(tokens)) if drops else 0,
             reading=rendered.reading if rendered else None,
             begun=rendered.begun if rendered else "",
-            tiles={len(tokens) - len(own) + place: tile for place, tile in tiles.items()},
+            tiles={len(tokens) - own_length + place: tile for place, tile in tiles.items()},
         )
 
     def _joined(self, earlier: list[int], tokens: list[int]) -> list[int]:
@@ -144,7 +146,8 @@ class Preparer:
         once = bos in vocabulary.tokenize("") or "bos_token" in (self._template.source or "")
         if not (earlier and once and tokens[:1] == [bos]):
             return earlier + tokens
-        return [bos, *earlier[earlier[0] == bos :], *tokens[1:]]
+        start = [] if earlier[0] == bos else [bos]
+        return start + earlier + tokens[1:]
 
     def _fits(self, request: Generate, room: int, messages: Messages) -> bool:
         return self.count(replace(request, messages=messages), room) <= room
@@ -168,9 +171,8 @@ class Preparer:
                 settled = max(1, before(shared_prefix(text, later)))
             except PreheatError:
                 pass  # the template takes no such turn
-            asked = [
-                str(m.get("content")).strip() for m in request.messages if m.get("role") == "user"
-            ]
+            questions = (m for m in request.messages if m.get("role") == "user")
+            asked = [str(question.get("content")).strip() for question in questions]
             system = request.messages[0]
             words = str(system.get("content")).strip() if system.get("role") == "system" else ""
             after_system = max(0, text.find(words)) + len(words)

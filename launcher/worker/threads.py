@@ -73,8 +73,9 @@ class Threads:
         """Adjusts the number of threads after each batch."""
         if time.perf_counter() - self._last[0] < _WINDOW_SECONDS:
             return
-        (then, before), (now, after) = self._last, (reading := self._read())
-        self._last = reading
+        then, before = self._last
+        self._last = self._read()
+        now, after = self._last
         taken = (after - before) / (now - then) - (len(self._cpus) - self._needed)
         lost = self._lost
         if abs(taken - lost) > 0.5 + (_HYSTERESIS if taken < lost else 0):

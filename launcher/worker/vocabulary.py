@@ -121,9 +121,11 @@ class Vocabulary:
         """Returns what goes before, between and after two texts that a model compares."""
         handle = self.handle
         separator = llama.llama_vocab_sep(handle)
-        end = [self.eos if self.eos >= 0 else separator] * llama.llama_vocab_get_add_eos(handle)
-        between = end + [separator] * llama.llama_vocab_get_add_sep(handle)
-        return [self.bos] * llama.llama_vocab_get_add_bos(handle), between, end
+        closer = self.eos if self.eos >= 0 else separator
+        start = [self.bos] if llama.llama_vocab_get_add_bos(handle) else []
+        end = [closer] if llama.llama_vocab_get_add_eos(handle) else []
+        between = [separator] if llama.llama_vocab_get_add_sep(handle) else []
+        return start, end + between, end
 
     def check(self, tokens: list[int]) -> None:
         for token in tokens:

@@ -41,9 +41,8 @@ class CallParser:
         openings = _openings(form.section_open + form.opener)
         self.triggers = tuple(dict.fromkeys(map(markers.trigger, openings)))
         # Without a marker, a call counts only at the start of the answer.
-        self.start_triggers = (
-            () if openings else ("{",) if form.shape == "json" else tuple(self._schemas)
-        )
+        unmarked_starts = ("{",) if form.shape == "json" else tuple(self._schemas)
+        self.start_triggers = () if openings else unmarked_starts
         rest = r"\s*+(?=\{)" if form.shape == "json" else _NAME + pattern(form.after_name)
         whole, *partial = [*map(pattern, openings)] or [""]
         first = f"(?P<marked>{whole})" + "".join(f"|{one}" for one in partial)

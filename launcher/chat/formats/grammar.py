@@ -35,7 +35,8 @@ def _string_rules(schema: dict[str, Any]) -> list[str]:
         rules.append(f"/(?s:.{{{int(least)},{most if most == '' else int(most)}}})/")
     if isinstance(pattern := schema.get("pattern"), str):
         pattern = steerable_pattern(pattern)
-        before, after = "(?s:.*)" * (pattern[:1] != "^"), "(?s:.*)" * (pattern[-1:] != "$")
+        before = "" if pattern.startswith("^") else "(?s:.*)"
+        after = "" if pattern.endswith("$") else "(?s:.*)"
         pattern = pattern.removeprefix("^").removesuffix("$").replace(r"\d", "[0-9]")
         rules.append(_regex(f"{before}(?:{pattern}){after}"))
     return rules
@@ -62,9 +63,9 @@ class _Grammar:
 
     def _raw_string(self, schema: Any, root: dict[str, Any], closer: str) -> str:
         plain = choices(schema, root)
-        listed = [
-            v for one in plain for v in ([one["const"]] if "const" in one else one.get("enum", ()))
-        ]
+        listed = []
+        for one in plain:
+            listed += [one["const"]] if "const" in one else one.get("enum", ())
         if listed:
             return self.rule(" | ".join(_text(f"{value}{closer}") for value in listed))
         unclosed = f"~({_ANYTHING} {_text(closer.strip())} {_ANYTHING})"
@@ -84,10 +85,9 @@ class _Grammar:
     def _arguments(self, form: Calls, schema: dict[str, Any]) -> str:
         """Lists the arguments in the schema's order. `first` is the rest where none has been
         written yet."""
-        properties = {
-            k: v for one in choices(schema, schema) for k, v in one.get("properties", {}).items()
-        }
-        required = {key for one in choices(schema, schema) for key in one.get("required", ())}
+        plain = choices(schema, schema)
+        properties = {k: v for one in plain for k, v in one.get("properties", {}).items()}
+        required = {key for one in plain for key in one.get("required", ())}
         first = later = ""
         for key in reversed(properties):
             own = self._argument(form, key, properties[key], schema)
@@ -102,12 +102,12 @@ class _Grammar:
         if schema.get("properties") == {} or not function.get("parameters"):
             schema.setdefault("additionalProperties", False)
         if form.shape == "json":
-            before, after = (
-                text.replace(NAME, json.dumps(name, ensure_ascii=False)[1:-1])
-                for text in (form.object_open, form.object_close)
-            )
+            escaped_name = json.dumps(name, ensure_ascii=False)[1:-1]
+            before = form.object_open.replace(NAME, escaped_name)
+            after = form.object_close.replace(NAME, escaped_name)
         else:
-            before, after = (name + form.after_name) * (form.shape != "bare"), form.arguments.end
+            before = "" if form.shape == "bare" else name + form.after_name
+            after = form.arguments.end
         written = form.shape in ("tagged", "literal")
         arguments = self._arguments(form, schema) if written else self.json(schema)
         start = header.replace(NAME, name) + before
@@ -122,23 +122,25 @@ class _Grammar:
         if blocks:
             return one
         several = form.parallel and request.parallel_calls
-        more = f"({_text(form.separator + form.opener)} {one})*" * several
+        more = f"({_text(form.separator + form.opener)} {one})*" if several else ""
         # The last tag may be the one that ends the turn, which is no text.
         tag = TAG.search(form.section_close)
         closer = form.section_close[: tag.end()] if tag else form.section_close
         start = _text((form.section_open + form.opener).lstrip())
-        return self.rule(f"{start} {one} {more} {_text(closer) + '?' * bool(closer)}")
+        end = f"{_text(closer)}?" if closer else ""
+        return self.rule(f"{start} {one} {more} {end}")
 
 
 def grammar(reading: Reading, request: Generate) -> str:
     """The model may think first, as it would without one."""
     rules, layout, answers = _Grammar(), reading.layout, []
     if request.json_schema is not None and request.tool_choice != "required":
-        lead = _text(layout.lead) * (reading.starts_in != "text")
+        lead = "" if reading.starts_in == "text" else _text(layout.lead)
         answers.append(f"{lead} {rules.json(request.json_schema)}")
     if layout.calls and request.callable_tools and (reading.starts_in != "text" or not answers):
         answers.append(rules.calls(reading, request))
-    closer, space = layout.think_close.strip(), "" if layout.blocks else _SPACE
+    closer = layout.think_close.strip()
+    space = "" if layout.blocks else _SPACE
     thought = ""
     if reading.starts_in == "thought":
         thought = f"{rules.thought('', closer)} {space}"
