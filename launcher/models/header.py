@@ -215,9 +215,8 @@ class _Reader:
         type_name, block, block_bytes = tensor_types()[kind]
         if max(math.prod(shape), offset, *shape) >= 2**44 or (shape or [1])[0] % block:
             raise _damaged("a tensor has an impossible shape or position")
-        return Tensor(
-            name, tuple(shape), type_name, offset, math.prod(shape) // block * block_bytes
-        )
+        size = math.prod(shape) // block * block_bytes
+        return Tensor(name, tuple(shape), type_name, offset, size)
 
 
 def _check_format(reader: _Reader, size: int) -> None:

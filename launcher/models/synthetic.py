@@ -114,9 +114,8 @@ def _add_keys(writer: gguf.GGUFWriter, shape: Shape) -> None:
 
 
 def _type_of(name: str, dimensions: tuple[int, ...], wanted: Type) -> Type:
-    plain = len(dimensions) == 1 or any(
-        p in name for p in ("bias", "conv.conv", "_inp", "position", "types")
-    )
+    never_quantized = ("bias", "conv.conv", "_inp", "position", "types")
+    plain = len(dimensions) == 1 or any(part in name for part in never_quantized)
     return Type.F32 if plain or dimensions[0] % gguf.GGML_QUANT_SIZES[wanted][0] else wanted
 
 
@@ -128,10 +127,9 @@ def _noise(random: np.random.Generator, name: str, count: int, kind: Type) -> An
     block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     size = count // block * block_bytes
     data = random.bit_generator.random_raw(size // 8 + 1).view(np.uint8)[:size]
+    scale = np.array([_SCALE[kind]], "<f2").view(np.uint8)
     for at in _SCALES[kind]:
-        data.reshape(-1, block_bytes)[:, at : at + 2] = np.array([_SCALE[kind]], "<f2").view(
-            np.uint8
-        )
+        data.reshape(-1, block_bytes)[:, at : at + 2] = scale
     return data
 
 

@@ -209,35 +209,34 @@ class BatchLoop:
         end = min(start + self._chunk_size(), len(sequence.tokens), *stops)
         end = start + tile.cells if tile else end
         # An interrupted batch can leave any recurrent state half written, not only its own.
-        safe = not context.is_recurrent or not any(
-            s.tokens for s in self._slots.all if s is not slot
-        )
-        interrupt = (
-            sequence.delivery.aborted.is_set if safe and end - start >= _LONG_CHUNK else None
-        )
+        others_hold_tokens = any(other.tokens for other in self._slots.all if other is not slot)
+        safe = not (context.is_recurrent and others_hold_tokens)
+        is_long = end - start >= _LONG_CHUNK
+        interrupt = sequence.delivery.aborted.is_set if safe and is_long else None
+        chunk = sequence.tokens[start:end]
+        is_last = end == len(sequence.tokens)
         self._slots.make_room(end - start)
         computing, waited = time.perf_counter(), context.disk_seconds
         try:
-            run = (slot.id, position, sequence.tokens[start:end], end == len(sequence.tokens))
             if tile and (projector := self._images.projector):
                 projector.read(tile, sequence.request.images[tile.mark], slot.id, position)
             else:
-                context.decode([run], interrupt)
+                context.decode([(slot.id, position, chunk, is_last)], interrupt)
         except (CancelledError, PreheatError) as error:
             # The engine takes a batch back out of an attention cache, but not out of a state.
             if context.is_recurrent or isinstance(error, PreheatError):
                 self._slots.clear(slot)
             self.end(sequence, error if isinstance(error, PreheatError) else "cancelled")
             return
-        slot.tokens += run[2]
+        slot.tokens += chunk
         sequence.disk_seconds += context.disk_seconds - waited
-        if not tile and (end - start >= _LONG_CHUNK or not self._store.costs.seconds_per_token):
+        if not tile and (is_long or not self._store.costs.seconds_per_token):
             self._store.costs.learn(max(end - start, _LONG_CHUNK), time.perf_counter() - computing)
         far = end - slot.checkpoint_before(end) >= _CHECKPOINT_EVERY
-        if not context.rewinds and not run[3] and (end in sequence.marks or far):
+        if not context.rewinds and not is_last and (end in sequence.marks or far):
             self._slots.checkpoint(slot, sparing=list(sequence.marks))
         sequence.charge("prefill", time.perf_counter() - started)
-        if run[3]:
+        if is_last:
             self._sample(sequence, -1)
         else:
             self._send(Progress("prefill", end / len(sequence.tokens)))

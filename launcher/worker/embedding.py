@@ -157,9 +157,11 @@ class EmbeddingLoop:
         width = 1 if scoring else llama.llama_model_n_embd_out(context.model.handle)
         vectors: list[list[float]] = []
         count = 0
-        for tokens in (
-            self._pairs(work, request) if isinstance(work, Rerank) else self._inputs(work, request)
-        ):
+        if isinstance(work, Rerank):
+            inputs = self._pairs(work, request)
+        else:
+            inputs = self._inputs(work, request)
+        for tokens in inputs:
             yield from self._make_room(len(tokens), request)
             self._run(tokens)
             vector = llama.llama_get_embeddings_seq(context.handle, 0)[:width]

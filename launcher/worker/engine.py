@@ -88,9 +88,8 @@ class OpenModel:
         """The adapter is freed with the model."""
         if adapter := llama.llama_adapter_lora_init(self.handle, path.encode()):
             return adapter
-        cause = (
-            native.log.errors[-1].rpartition(": ")[2] if native.log.errors else "no reason given"
-        )
+        errors = native.log.errors
+        cause = errors[-1].rpartition(": ")[2] if errors else "no reason given"
         if (error := failure()).code == "out-of-memory":
             raise error
         raise PreheatError(
@@ -151,9 +150,8 @@ def chosen_gpus(options: EngineOptions) -> dict[str, int]:
 def _with_handovers(buffers: Buffers, model: OpenModel) -> Buffers:
     """A real load gives each GPU after the first up to one batch of activations more than the
     engine's dry run counts."""
-    handover = Usage(
-        compute=4 * model.options.batch_tokens * llama.llama_model_n_embd(model.handle)
-    )
+    width = llama.llama_model_n_embd(model.handle)
+    handover = Usage(compute=4 * model.options.batch_tokens * width)
     later = list(model.gpus)[1:]
     devices = {n: use + handover if n in later else use for n, use in buffers.devices.items()}
     return replace(buffers, devices=devices)

@@ -54,9 +54,8 @@ class Growth:
         if self.asked_at is not None or self._longest is None:
             return self.asked_at is not None
         doubled = 1 << (max(wanted, size + 1) - 1).bit_length()
-        wanted = min(
-            doubled, -(-(limit or self._longest) // CONTEXT_STEP) * CONTEXT_STEP, self._longest
-        )
+        rounded_limit = -(-(limit or self._longest) // CONTEXT_STEP) * CONTEXT_STEP
+        wanted = min(doubled, rounded_limit, self._longest)
         if wanted <= size or (required <= size and now < self._not_before):
             return False
         self.asked_at = now

@@ -36,9 +36,8 @@ class Images:
                 "it. Put its mmproj file beside it, or send text only.",
                 "unsupported",
             )
-        self.projector = self.projector or library().ImageEncoder(
-            self._context, plan.path, self._identity
-        )
+        if not self.projector:
+            self.projector = library().ImageEncoder(self._context, plan.path, self._identity)
 
     def tokenize(self, text: str, images: dict[str, bytes]) -> tuple[list[int], "dict[int, Tile]"]:
         """Returns the tokens, and the tiles by their places among them."""

@@ -120,20 +120,19 @@ class Sequence:
             send(self._token(self._stops.held))
         writing = self._last_at - self._first_at - self._paused
         wait = self._first_at - self.delivery.received
+        speed = (self.output - 1) / writing if self.output > 1 and writing > 0 else None
         disk_after = _bytes_from_disk()
+        wants_tokens = self.request.earlier_tokens is not None
+        elapsed = time.perf_counter() - self._began
         return Finished(
             reason,
             prompt_tokens=len(self.prompt.tokens),
             reused_tokens=self.reused,
             output_tokens=self.output,
             restore_seconds=self.seconds["restore"],
-            tokens_per_second=(self.output - 1) / writing
-            if self.output > 1 and writing > 0
-            else None,
+            tokens_per_second=speed,
             disk_bytes=None if disk_after is None else disk_after - (self._disk_before or 0),
-            tokens=[]
-            if self.request.earlier_tokens is None
-            else [t for t in self.tokens if t >= 0],
+            tokens=[token for token in self.tokens if token >= 0] if wants_tokens else [],
             queue_seconds=max(0.0, wait - sum(self.seconds.values())) if self.met_others else 0.0,
             grow_seconds=self.seconds["grow"],
             matched_tokens=self.match.shared,
@@ -144,9 +143,7 @@ class Sequence:
             shared=self.shared,
             prefill_disk_seconds=self.disk_seconds,
             stop_sequence=self._stops.found,
-            short_of_cores=min(
-                1.0, (short_seconds - self._short_before) / (time.perf_counter() - self._began)
-            ),
+            short_of_cores=min(1.0, (short_seconds - self._short_before) / elapsed),
         )
 
     def close(self) -> None:

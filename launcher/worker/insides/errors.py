@@ -44,9 +44,8 @@ def failure() -> PreheatError:
             "The engine cannot read the model's file. Check its drive and its permissions.",
             "unreadable",
         )
-    cause = (
-        re.sub(r"^(\w+: )+(error loading model: )?", "", lines[0]) if lines else "no reason given"
-    )
+    first_line = lines[0] if lines else "no reason given"
+    cause = re.sub(r"^(\w+: )+(error loading model: )?", "", first_line)
     if re.search(r"cache (type|quantization)|quantized V", text):
         return PreheatError(
             f"The cache type does not suit this model: {cause}. Use f16.", "kv-type", lasting=True

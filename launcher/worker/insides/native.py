@@ -44,9 +44,8 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 
 def cpu_backend() -> int:
     start()
-    device = function("ggml_backend_dev_by_type", c_void_p, c_int)(
-        structures.GGML_BACKEND_DEVICE_TYPE_CPU
-    )
+    device_of_type = function("ggml_backend_dev_by_type", c_void_p, c_int)
+    device = device_of_type(structures.GGML_BACKEND_DEVICE_TYPE_CPU)
     return int(function("ggml_backend_dev_backend_reg", c_void_p, c_void_p)(device))
 
 
@@ -140,9 +139,8 @@ def all_gpus(rpc_hosts: Sequence[str]) -> dict[str, int]:
 def describe(name: str, handle: int) -> EngineDevice:
     """Asks for the device's memory, which makes its driver create a context."""
     properties = structures.ggml_backend_dev_props()
-    function("ggml_backend_dev_get_props", None, c_void_p, c_void_p)(
-        handle, ctypes.byref(properties)
-    )
+    get_properties = function("ggml_backend_dev_get_props", None, c_void_p, c_void_p)
+    get_properties(handle, ctypes.byref(properties))
     kind: Literal["discrete", "integrated", "remote"] = "discrete"
     if name.startswith(REMOTE):
         kind = "remote"

@@ -68,8 +68,11 @@ class Slots:
         whole = not context.is_recurrent and len(cached.tokens) <= context.window
         if context.rewinds or whole or shared == len(cached.tokens):
             return shared
-        idle = isinstance(cached, Slot) and not cached.busy and cached
-        if idle and context.can_cut(idle.id, position_after(idle.tokens, shared)):
+        if (
+            isinstance(cached, Slot)
+            and not cached.busy
+            and context.can_cut(cached.id, position_after(cached.tokens, shared))
+        ):
             return shared
         return cached.checkpoint_before(shared)
 
@@ -88,9 +91,8 @@ class Slots:
             added = self._reusable(entry, tokens) - beyond
             return self._store.costs.gain(added, entry.size, on_disk=entry.state is None)
 
-        best = max(
-            (e for e in self._store.entries if len(e.tokens) <= room), key=gain, default=None
-        )
+        fitting = (entry for entry in self._store.entries if len(entry.tokens) <= room)
+        best = max(fitting, key=gain, default=None)
         return best if best and gain(best) > 0 else None
 
     def claim(self, tokens: list[int], *, reuse: bool) -> tuple[Slot, bool]:
@@ -249,9 +251,8 @@ class Slots:
 
     def _bytes_with(self, entries: list[Entry]) -> int:
         """Counts what the slots hold outside the engine, and those entries."""
-        blobs = {
-            id(c.data): len(c.data or b"") for one in (*self.all, *entries) for c in one.checkpoints
-        }
+        holders = (*self.all, *entries)
+        blobs = {id(c.data): len(c.data or b"") for one in holders for c in one.checkpoints}
         carried = sum(map(len, self._carried.values()))
         return sum(entry.size for entry in entries) + sum(blobs.values()) + carried
 
@@ -369,10 +370,8 @@ class Slots:
         for cached in sorted(known, key=lambda one: -one.used):
             size = cached.size if isinstance(cached, Entry) else self._context.state_size(cached.id)
             needs = 2 * store.costs.seconds_to_move(size, on_disk=False)
-            if (
-                store.suits_disk(len(cached.tokens), size)
-                and time.perf_counter() + needs < deadline
-            ):
+            in_time = time.perf_counter() + needs < deadline
+            if in_time and store.suits_disk(len(cached.tokens), size):
                 if entry := cached if isinstance(cached, Entry) else self._save(cached):
                     store.evict(entry)
                 store.finish_writing()

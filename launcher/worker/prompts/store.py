@@ -149,9 +149,8 @@ class Store:
         return entry
 
     def _header(self, cached: CachedPrompt) -> files.PromptHeader:
-        return files.PromptHeader(
-            cached.tokens, cached.settled, self.costs.seconds_per_token or 0.0
-        )
+        pace = self.costs.seconds_per_token or 0.0
+        return files.PromptHeader(cached.tokens, cached.settled, pace)
 
     def drop_earlier_turns(self, cached: CachedPrompt) -> None:
         """Frees the RAM of this conversation's earlier turns."""
