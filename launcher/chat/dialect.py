@@ -195,7 +195,7 @@ class Dialect:
     def _attempts(
         self, messages: Messages, tools: Tools | None
     ) -> Iterator[tuple[Messages, Tools | None]]:
-        """Ever plainer, for what no trial has foreseen."""
+        """Yields ever plainer conversations, for what no trial has foreseen."""
         yield messages, reshaping.completed(tools or [])
         tools = reshaping.completed(tools or [], thoroughly=True)
         messages = reshaping.alternating(messages)

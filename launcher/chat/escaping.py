@@ -36,7 +36,7 @@ def _any_of(texts: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class SpecialTokens:
-    """The texts that a tokenizer turns into one token wherever they stand."""
+    """Holds the texts that a tokenizer turns into one token wherever they stand."""
 
     control: frozenset[str] = frozenset()
     added: frozenset[str] = frozenset()  # some mark calls, and others are ordinary, as <table> is
@@ -80,7 +80,7 @@ def _with_flags(
 
 
 class _Markers:
-    """Everything that must not come out of a message, for one template and one vocabulary."""
+    """Finds everything that must not come out of a message, for one template and one vocabulary."""
 
     def __init__(self, turn_markers: TurnMarkers, special: SpecialTokens) -> None:
         self._tokens = special.control | special.added

@@ -39,7 +39,7 @@ class ReplyStart(Struct, frozen=True):
 
 
 class Piece(Struct, frozen=True):
-    """The text of one token, as the model wrote it. A `Splitter` makes parts of these."""
+    """Holds the text of one token, as the model wrote it. A `Splitter` makes parts of these."""
 
     text: str
     opening: ReplyStart | None = None  # only the first has one

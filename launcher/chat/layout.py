@@ -9,7 +9,7 @@ NAME, KEY, ID = "\ue000", "\ue001", "\ue002"
 
 
 class Arguments(Struct, frozen=True):
-    """`key_open`, a name, then a value between the markers for its kind."""
+    """An argument is `key_open`, a name, then a value between the markers for its kind."""
 
     key_open: str = ""
     separator: str = ""
@@ -23,7 +23,7 @@ class Arguments(Struct, frozen=True):
 
 
 class Calls(Struct, frozen=True):
-    """`section_open`, calls with `separator` between them, `section_close`.
+    """A section is `section_open`, calls with `separator` between them, and `section_close`.
 
     A call is `opener`, one of these, and `closer`:
     - json: an object that holds the name and the arguments
@@ -49,7 +49,7 @@ class Calls(Struct, frozen=True):
 
 
 class Blocks(Struct, frozen=True):
-    """A reply of several blocks, each with a header that says what it holds."""
+    """Describes a reply of several blocks, each with a header that says what it holds."""
 
     start: str
     header_ends: tuple[str, ...]

@@ -70,7 +70,7 @@ class Sampling(Struct, frozen=True, omit_defaults=True):
 
 
 class CheckedSampling(Sampling, frozen=True):
-    """The same values with their ranges, for reading them from a client or a file."""
+    """Has the same values with their ranges, for reading them from a client or a file."""
 
     temperature: _Amount | None = None
     top_k: Int32 | None = None
@@ -142,7 +142,7 @@ class Generate(Struct, frozen=True, tag=True):
 
     @property
     def checked_tools(self) -> Tools:
-        """The tools whose calls must fit their schemas."""
+        """Returns the tools whose calls must fit their schemas."""
         if self.tool_choice == "required":
             return self.callable_tools
         return [one for one in self.callable_tools if one["function"]["name"] in self.strict_tools]

@@ -61,7 +61,7 @@ class Header(NamedTuple):
 
     @property
     def file_size(self) -> int:
-        """The least size of a file that holds every tensor."""
+        """Returns the least size of a file that holds every tensor."""
         return max((self.data_offset + t.offset + t.size for t in self.tensors), default=0)
 
     def number(self, key: str) -> int | None:

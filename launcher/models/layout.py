@@ -54,7 +54,7 @@ class ProjectorPlan(Struct, frozen=True):
 
 
 class EngineOptions(Struct, frozen=True):
-    """Everything that decides a load's buffers. A dry run and a real load take the same one."""
+    """Holds all that decides a load's buffers. A dry run and a real load take the same one."""
 
     files: tuple[str, ...]
     context: int
@@ -82,12 +82,12 @@ class EngineOptions(Struct, frozen=True):
 
     @property
     def helpers(self) -> int:
-        """The cores that fetch memory for the one that loads."""
+        """Returns how many cores fetch memory for the one that loads."""
         return min(self.threads - 1, _MOST_HELPERS) if sys.platform == "linux" else 0
 
 
 class Buffers(Struct, frozen=True):
-    """The engine's buffers at one context size."""
+    """Holds the sizes of the engine's buffers at one context size."""
 
     context: int
     ram: Usage = Usage()

@@ -97,7 +97,7 @@ class TemplateTraits(Struct, frozen=True):
 
 
 class Facts(Struct, frozen=True):
-    """The header of one file, or of a set of shards, boiled down."""
+    """Sums up the header of one file, or of a set of shards."""
 
     kind: Kind = "chat"
     architecture: str | None = None
@@ -127,7 +127,7 @@ class Facts(Struct, frozen=True):
 
 
 class Projector(Struct, frozen=True):
-    """The file that turns images into a model's embeddings."""
+    """A projector is the file that turns images into a model's embeddings."""
 
     path: str
     size: int
@@ -135,7 +135,7 @@ class Projector(Struct, frozen=True):
 
 
 class Adapter(Struct, frozen=True):
-    """A LoRA file, which turns a base model into a fine-tune."""
+    """An adapter is a LoRA file, which turns a base model into a fine-tune."""
 
     path: str
     size: int
@@ -162,7 +162,7 @@ class Preset(Struct, frozen=True):
 
 
 class Model(Struct, frozen=True):
-    """One row of the list. With a `problem` it cannot be loaded."""
+    """A model is one row of the list. With a `problem` it cannot be loaded."""
 
     name: str
     files: tuple[str, ...]
@@ -205,7 +205,7 @@ class Model(Struct, frozen=True):
 
     @property
     def weights(self) -> Weights:
-        """The weights of its files and of its adapters together."""
+        """Returns the weights of its files and of its adapters together."""
         return sum((adapter.weights for adapter in self.adapters), self.facts.weights)
 
     @property

@@ -65,7 +65,7 @@ def _rank(path: str) -> tuple[int, str]:
 
 
 class Neighbourhood:
-    """The files of a folder or a repository."""
+    """Holds the files of a folder or a repository."""
 
     def __init__(self, models: Iterable[str], projectors: Iterable[str]) -> None:
         self._projectors = sorted(projectors, key=_rank)

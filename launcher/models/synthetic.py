@@ -28,7 +28,7 @@ _SCALE = {Type.Q8_0: 5e-4, Type.Q4_0: 8e-3, Type.Q4_K: 1e-4, Type.Q6_K: 3e-5}
 
 @dataclass(frozen=True)
 class Shape:
-    """A Llama-like model. `keys`, `tensors` and `without` turn it into other architectures."""
+    """Describes a Llama-like model. `keys`, `tensors` and `without` make other architectures."""
 
     architecture: str = "llama"
     layers: int = 2

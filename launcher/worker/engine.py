@@ -36,7 +36,7 @@ def _load_mode(options: EngineOptions) -> int:
 
 
 class OpenModel:
-    """Is an open model. With `dry`, the engine reads only the header and allocates nothing."""
+    """With `dry`, the engine reads only the header and allocates nothing."""
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ class Load(Command, frozen=True):
 
 
 class Limit(Struct, frozen=True):
-    """The most tokens that a request may have, and the code for what sets that."""
+    """Holds the most tokens that a request may have, and the code for what sets that."""
 
     tokens: int
     bound: str

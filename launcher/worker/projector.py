@@ -25,7 +25,7 @@ mtmd.mtmd_helper_log_set(native.log.callback, None)
 
 
 class Tile(NamedTuple):
-    """A part of an image that is encoded on its own."""
+    """A tile is a part of an image that is encoded on its own."""
 
     mark: str
     number: int  # among the image's chunks
@@ -54,7 +54,7 @@ def dry_run(path: str, devices: tuple[str, ...]) -> Usage:
 
 
 class _Chunks:
-    """An image, scaled and cut up for the encoder, between the tokens that announce it."""
+    """Holds an image, scaled and cut up for the encoder, between the tokens that announce it."""
 
     def __init__(self, projector: Any, mark: str, image: bytes) -> None:
         self.mark = mark

@@ -57,7 +57,7 @@ class _Stages:
 
     @property
     def look_back(self) -> int:
-        """The number of earlier tokens that can change the choice of the next one."""
+        """Returns how many earlier tokens can change the choice of the next one."""
         options = self._options
         penalizes = (
             options.repeat_penalty != 1 or options.frequency_penalty or options.presence_penalty

@@ -61,7 +61,7 @@ class Threads:
         llama.llama_set_n_threads(self._context, self.count, self.count)
 
     def resume(self) -> None:
-        """Before work that follows a pause. What ran meanwhile may well have been the client, so
+        """Prepares for work after a pause. What ran meanwhile may well have been the client, so
         it is only a reason to take cores back."""
         if not self._lost or time.perf_counter() - self._last[0] > _STALE_SECONDS:
             self._lose(0)

@@ -9,7 +9,7 @@ _HTML_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>
 
 @dataclass(frozen=True)
 class Record:
-    """A struct. `as_json` has its fields under their JSON names, less those that are left out."""
+    """Stands for a struct. `as_json` has the fields that JSON shows, under their JSON names."""
 
     fields: dict[str, Any]
     as_json: dict[str, Any]
@@ -17,15 +17,15 @@ class Record:
 
 
 class JsonMap(dict[str, Any]):
-    """A map that prints as JSON."""
+    """This map prints as JSON."""
 
 
 class JsonList(list[Any]):
-    """A slice that prints as JSON, and as `null` if it is empty."""
+    """This slice prints as JSON, and as `null` if it is empty."""
 
 
 class TypeNames(list[str]):
-    """The types of a tool's parameter. A single one is written without brackets."""
+    """Lists the types of a tool's parameter. A single one is written without brackets."""
 
 
 def _plain(value: Any) -> Any:

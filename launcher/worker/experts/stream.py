@@ -57,7 +57,7 @@ class ExpertStream:
         self.waited = 0.0  # seconds, in all
 
     def start(self, paths: Iterable[str]) -> None:
-        """Once the model is loaded. Brings back the experts that were used most."""
+        """Brings back the experts that were used most. Call it once the model is loaded."""
         self._mapping, scores = Mapping(paths), self._usage.scores
         wanted, left = [], self._kept_bytes
         for key in sorted(self._all(), key=lambda key: -scores.get(key, 0.0)):
@@ -130,7 +130,7 @@ class ExpertStream:
 
     @property
     def _kept_bytes(self) -> int:
-        """During a sweep. The rest of the budget is for reading ahead."""
+        """Returns what is kept during a sweep. The rest of the budget is for reading ahead."""
         ahead = _LAYERS_AHEAD * self._table.count * max(self._table.sizes.values())
         return max(self._budget // 2, self._budget - ahead)
 

@@ -45,7 +45,7 @@ class ExpertTable:
         ]
 
     def around(self, file: Span) -> Iterator[Span]:
-        """Returns the rest of a file."""
+        """Yields the parts of a file that hold none of these experts."""
         at = 0
         own = (span for spans in self._tensors.values() for span in spans if span.path == file.path)
         for _, start, size in (*sorted(own), Span(file.path, file.size, 0)):
@@ -55,7 +55,7 @@ class ExpertTable:
 
 
 def runs(keys: Iterable[Key], longest: int) -> Iterator[tuple[int, int, int]]:
-    """Neighbours together, as a layer, the first expert and a count."""
+    """Yields each run of neighbours as its layer, the first expert and a count."""
     layer = first = count = 0
     for key in sorted(keys):
         if count and (key != (layer, first + count) or count == longest):

@@ -28,7 +28,7 @@ _MICROSOFT_NAME = (
 
 
 class Map(ctypes.Structure):
-    """Is a `std::map`, with room for the few fields that may follow it in a result."""
+    """Stands for a `std::map`, with room for the few fields that may follow it in a result."""
 
     _fields_ = (("words", c_size_t * 8),)
 

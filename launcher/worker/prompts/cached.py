@@ -33,7 +33,7 @@ def position_after(tokens: list[int], length: int) -> int:
 
 
 class Checkpoint(NamedTuple):
-    """The part of a state that cannot be rewound, as it was after so many tokens."""
+    """Holds the part of a state that cannot be rewound, as it was after so many tokens."""
 
     length: int
     data: Any
