@@ -30,7 +30,7 @@ RANGES = {  # by Preheat's names, which are also Ollama's
     "adaptive_decay": Range(float, 0, 0.99),
     "seed": Range(int, -1, 2**63 - 1),
 }
-SamplerName = Literal[  # in the order in which llama-server applies them by default
+SamplerName = Literal[  # in llama-server's default order, which leaves out the last
     "penalties",
     "dry",
     "top_n_sigma",

@@ -63,7 +63,7 @@ class _Grammar:
 
     def _raw_string(self, schema: Any, root: dict[str, Any], closer: str) -> str:
         plain = choices(schema, root)
-        listed = []
+        listed: list[Any] = []
         for one in plain:
             listed += [one["const"]] if "const" in one else one.get("enum", ())
         if listed:
