@@ -5,6 +5,7 @@ needs only their length.
 """
 
 import math
+import os
 import struct
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -60,7 +61,7 @@ class Header(NamedTuple):
 
     @property
     def file_size(self) -> int:
-        """The least size of a file that holds every tensor."""
+        """Returns the least size of a file that holds every tensor."""
         return max((self.data_offset + t.offset + t.size for t in self.tensors), default=0)
 
     def number(self, key: str) -> int | None:
@@ -214,9 +215,8 @@ class _Reader:
         type_name, block, block_bytes = tensor_types()[kind]
         if max(math.prod(shape), offset, *shape) >= 2**44 or (shape or [1])[0] % block:
             raise _damaged("a tensor has an impossible shape or position")
-        return Tensor(
-            name, tuple(shape), type_name, offset, math.prod(shape) // block * block_bytes
-        )
+        size = math.prod(shape) // block * block_bytes
+        return Tensor(name, tuple(shape), type_name, offset, size)
 
 
 def _check_format(reader: _Reader, size: int) -> None:
@@ -265,3 +265,8 @@ def read_header(source: ByteSource, size: int) -> Header:
     if type(alignment) is not int or not 0 < alignment <= MIB or alignment & (alignment - 1):
         raise _damaged("its alignment is not a power of two")
     return Header(metadata, tensors, -(-reader.position // alignment) * alignment)
+
+
+def header_of_file(path: str) -> Header:
+    with open(path, "rb") as stream:
+        return read_header(stream, os.fstat(stream.fileno()).st_size)

@@ -61,7 +61,7 @@ class Threads:
         llama.llama_set_n_threads(self._context, self.count, self.count)
 
     def resume(self) -> None:
-        """Before work that follows a pause. What ran meanwhile may well have been the client, so
+        """Prepares for work after a pause. What ran meanwhile may well have been the client, so
         it is only a reason to take cores back."""
         if not self._lost or time.perf_counter() - self._last[0] > _STALE_SECONDS:
             self._lose(0)
@@ -73,8 +73,9 @@ class Threads:
         """Adjusts the number of threads after each batch."""
         if time.perf_counter() - self._last[0] < _WINDOW_SECONDS:
             return
-        (then, before), (now, after) = self._last, (reading := self._read())
-        self._last = reading
+        then, before = self._last
+        self._last = self._read()
+        now, after = self._last
         taken = (after - before) / (now - then) - (len(self._cpus) - self._needed)
         lost = self._lost
         if abs(taken - lost) > 0.5 + (_HYSTERESIS if taken < lost else 0):
