@@ -103,7 +103,7 @@ def unload_sentence(neighbours: Neighbours) -> str:
     why = f" (Settings allows {neighbours.limit} at once)" if neighbours.limit else ""
     words = f"Loading it unloads {listed(neighbours.leaving)}{why}."
     if back := neighbours.returning:
-        who = "It" if len(back) == 1 == len(neighbours.leaving) else listed(back)
+        who = "It" if len(neighbours.leaving) == 1 else listed(back)
         verbs = "is kept warm, and returns" if len(back) == 1 else "are kept warm, and return"
         words += f" {who} {verbs} as soon as this one is idle."
     return words

@@ -103,7 +103,7 @@ class SettingsDialog(QDialog):
         """A change to the saved conversations' rules deletes files before it returns."""
         update = partial(self._app.settings.update, **{key: value})
         if key in ("resume_conversations", "conversations_limit_bytes"):
-            self._background.run(key, update, lambda _: self._show_saved())
+            self._background.run(key, update, while_alive(self, lambda _: self._show_saved()))
         else:
             update()
 
@@ -253,8 +253,8 @@ class SettingsDialog(QDialog):
                 self._background.run(
                     "add-folder",
                     lambda: library.add_folder(text),
-                    refill,
-                    lambda error: self.problem.display(error.message, "bad"),
+                    while_alive(self, refill),
+                    while_alive(self, lambda error: self.problem.display(error.message, "bad")),
                 )
 
         def forget() -> None:
