@@ -13,6 +13,9 @@ from launcher.server.connections import HttpConnection
 from launcher.server.guard import is_loopback
 from launcher.server.routes import application
 
+# Where this machine reaches a listener that is open on every address.
+_OWN_ADDRESSES = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
+
 
 def _listen(host: str, port: int) -> socket.socket:
     # Naming the protocol makes asyncio turn Nagle's delay off, which would hold first tokens back.
@@ -53,10 +56,10 @@ class Endpoint:
                 "needs-key",
             )
         listener = _listen(settings.host, settings.port)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(
-            settings.host, settings.host
-        )
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        host = _OWN_ADDRESSES.get(settings.host, settings.host)
+        if ":" in host:
+            host = f"[{host}]"
+        self.url = f"http://{host}:{listener.getsockname()[1]}"
         config = uvicorn.Config(
             application(app),
             loop="asyncio",

@@ -53,17 +53,13 @@ def body_of(error: PreheatError, path: str) -> dict[str, Any]:
     if path.startswith("/api/"):
         return {"error": error.message}
     status = status_of(error)
+    too_long = error.code == "context-exceeded"
     if path.startswith(ANTHROPIC_PATH):
-        kind = _ANTHROPIC_TYPES.get(
-            status, "invalid_request_error" if status < 500 else "api_error"
-        )
+        other = "invalid_request_error" if status < 500 else "api_error"
+        kind = _ANTHROPIC_TYPES.get(status, other)
         # Claude Code compacts a conversation when it reads these words.
-        cue = "The prompt is too long. " if error.code == "context-exceeded" else ""
+        cue = "The prompt is too long. " if too_long else ""
         return {"type": "error", "error": {"type": kind, "message": cue + error.message}}
     kind = _OPENAI_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
-    code = (
-        "context_length_exceeded"
-        if error.code == "context-exceeded"
-        else error.code.replace("-", "_")
-    )
+    code = "context_length_exceeded" if too_long else error.code.replace("-", "_")
     return {"error": {"message": error.message, "type": kind, "param": None, "code": code}}

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from launcher.chat import pictures
-from launcher.chat.events import Logprob
+from launcher.chat.events import Logprob, Part, Reasoning, Text
 from launcher.chat.history import left_out
 from launcher.chat.requests import Generate, Tools, image_mark
 from launcher.common.errors import PreheatError
@@ -17,13 +17,21 @@ from launcher.server import wire
 from launcher.server.errors import invalid, unsupported
 
 Json = dict[str, Any]
-Part = TypeVar("Part")
+T = TypeVar("T")
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 Stops = str | Annotated[list[str], Meta(max_length=64)]
 MAX_IMAGES = 100
 MAX_INPUTS = 2048
 _ROLES = {"developer": "system", "function": "tool", "model": "assistant", "ipython": "tool"}
+
+
+def non_empty(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value}
+
+
+def joined_text(parts: list[Part], kind: type[Text] | type[Reasoning]) -> str:
+    return "".join(part.text for part in parts if isinstance(part, kind))
 
 
 def stops(given: str | list[str]) -> tuple[str, ...]:
@@ -60,7 +68,9 @@ def object_in(fields: Json, key: str) -> Json:
 
 def parts_of(content: Any) -> list[Json]:
     """Content may be text, or a list of texts and typed parts."""
-    parts = content if isinstance(content, list) else [content] if content else []
+    if not content:
+        return []
+    parts = content if isinstance(content, list) else [content]
     if not all(isinstance(part, str | dict) for part in parts):
         raise invalid("A message's content is neither text nor a list of parts. Send one of those.")
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
@@ -72,11 +82,11 @@ def unknown_part(part: Json) -> Exception:
     )
 
 
-def or_placeholder(read: Callable[[Part], str]) -> Callable[[Part], str]:
+def or_placeholder(read: Callable[[T], str]) -> Callable[[T], str]:
     """Wraps a reader for the parts of a tool's result. A client sends each result again with every
     later message, so refusing one part would end its conversation for good."""
 
-    def read_or_name(part: Part) -> str:
+    def read_or_name(part: T) -> str:
         try:
             return read(part)
         except PreheatError as error:
@@ -97,20 +107,16 @@ class InlineImages:
         encoded = given.partition(",")[2] if given.startswith("data:") else given
         try:
             image = base64.b64decode("".join(encoded.split()).rstrip("=") + "==")
-        except ValueError as error:
-            raise self._not_inline() from error
+        except ValueError:
+            image = b""
         if ":" in encoded[:100] or "." in encoded[:1000] or not image:
-            raise self._not_inline()
+            raise unsupported("images by address or path", "Send the image itself, in base64.")
         pictures.check(image)
         mark = image_mark(image)
         if mark not in self.images and len(self.images) == MAX_IMAGES:
             raise invalid(f"There are more than {MAX_IMAGES} images. Leave out the oldest.")
         self.images[mark] = image
         return mark
-
-    @staticmethod
-    def _not_inline() -> Exception:
-        return unsupported("images by address or path", "Send the image itself, in base64.")
 
     def joined(self, texts: Iterable[str]) -> str:
         """Texts get a line each. An image needs no line of its own."""
@@ -129,10 +135,9 @@ class InlineImages:
     def _part(self, part: Json) -> str:
         kind = part.get("type")
         if kind in ("image_url", "input_image"):
-            nested = isinstance(part.get("image_url"), dict)
-            return self.add(
-                text_in(part["image_url"], "url") if nested else text_in(part, "image_url")
-            )
+            if isinstance(part.get("image_url"), dict):
+                return self.add(text_in(part["image_url"], "url"))
+            return self.add(text_in(part, "image_url"))
         if kind in ("text", "input_text", "output_text", "refusal"):
             return text_in(part, "refusal" if kind == "refusal" else "text")
         raise unknown_part(part)
@@ -149,8 +154,9 @@ def earlier_call(id: str | None, name: str, arguments: Any) -> Json:
     if isinstance(arguments, str):
         with suppress(ValueError):
             decoded = wire.decode(arguments.encode())
-    whole = decoded if isinstance(decoded, dict) else {"arguments": arguments} if arguments else {}
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": whole}}
+    if not isinstance(decoded, dict):
+        decoded = {"arguments": arguments} if arguments else {}
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": decoded}}
 
 
 class _Function(Struct):
@@ -164,7 +170,7 @@ class _EarlierCall(Struct):
 
 
 class ChatMessage(Struct):
-    """Is a message of OpenAI's chat completions, or of Ollama's chat."""
+    """A message of OpenAI's chat completions, or of Ollama's chat."""
 
     role: str
     content: Any = None
@@ -190,11 +196,8 @@ class ChatMessage(Struct):
                 for call in self.tool_calls or ()
             ],
         }
-        return {
-            "role": role,
-            "content": marks + inline_images.text_of(self.content, in_result=role == "tool"),
-            **{key: value for key, value in optional.items() if value},
-        }
+        content = marks + inline_images.text_of(self.content, in_result=role == "tool")
+        return {"role": role, "content": content, **non_empty(optional)}
 
 
 def tool(fields: Json, schema_key: str = "parameters") -> Json:

@@ -54,11 +54,8 @@ def _check_sender(headers: Headers, settings: Settings) -> None:
     # A page can point a name of its own at this machine (DNS rebinding), but not a bare address.
     host = _host_name(headers.get("host", "localhost"))
     by_address = _address(host) and not is_loopback(settings.host)
-    if not (
-        is_loopback(host)
-        or by_address
-        or (host and host in map(_host_name, settings.allowed_hosts))
-    ):
+    by_name = host and host in map(_host_name, settings.allowed_hosts)
+    if not (is_loopback(host) or by_address or by_name):
         raise PreheatError(
             f"Requests for the host “{host[:100]}” are refused. Use 127.0.0.1, "
             "or allow the name in Settings.",

@@ -77,7 +77,9 @@ async def _failed(request: Request, error: Exception) -> Response:
 
 
 _ROUTES = (
-    *(Route("/", _home), Route("/health", _health), Route("/status", _status)),
+    Route("/", _home),
+    Route("/health", _health),
+    Route("/status", _status),
     *openai_routes.ROUTES,
     *openai_responses.ROUTES,
     *openai_vectors.ROUTES,

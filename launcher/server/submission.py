@@ -57,11 +57,12 @@ def client_name(request: Request) -> str:
 
 def _check_kind(work: Work, model: Model) -> None:
     asked = {Generate: "text", Rerank: "scores", Embed: "embeddings"}[type(work)]
-    kind, gives = "a chat", "text"
-    if model.facts.kind == "embedding":
-        kind, gives = (
-            ("a reranking", "scores") if model.facts.reranks else ("an embedding", "embeddings")
-        )
+    if model.facts.kind != "embedding":
+        kind, gives = "a chat", "text"
+    elif model.facts.reranks:
+        kind, gives = "a reranking", "scores"
+    else:
+        kind, gives = "an embedding", "embeddings"
     if asked != gives:
         raise unsupported(f"{asked} from {kind} model", "Name a model of another kind.")
 
@@ -156,7 +157,8 @@ class Submission:
         reader = splitter(self.opening.reading, self._work)
         while isinstance(piece := self._next, Piece):
             self.tokens_heard += 1
-            self._logprobs += [piece.logprob] if piece.logprob else []
+            if piece.logprob:
+                self._logprobs.append(piece.logprob)
             for part in reader.feed(piece.text):
                 yield self._checked(part)
             self._next = await self._event()
@@ -188,3 +190,11 @@ class Submission:
             "tokens_per_second": record.tokens_per_second,
             "first_request": record.start == "first",
         }
+
+
+async def submit(request: Request, model_name: str, work: Work) -> Submission:
+    """Finds the model and begins the work on it."""
+    kind: Kind = "chat" if isinstance(work, Generate) else "embedding"
+    submission = Submission(request, await find_model(request, model_name, kind))
+    await submission.begin(work)
+    return submission

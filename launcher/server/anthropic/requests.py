@@ -1,7 +1,8 @@
 """The body of Anthropic's Messages API, and the work that it asks for."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta, Struct
 
@@ -47,9 +48,7 @@ def _words(block: Json, inline_images: InlineImages) -> str:
 
 
 def _text_of(content: Any, inline_images: InlineImages, *, in_result: bool = False) -> str:
-    def read(block: Json) -> str:
-        return _words(block, inline_images)
-
+    read = partial(_words, inline_images=inline_images)
     blocks = (block for block in parts_of(content) if block.get("type") not in _NOT_WORDS)
     return inline_images.joined(map(fields.or_placeholder(read) if in_result else read, blocks))
 
@@ -73,8 +72,11 @@ def _turns(message: _Message, inline_images: InlineImages) -> Iterator[Json]:
     # Claude Code puts a PDF that a tool has read beside that tool's result.
     content = _text_of(message.content, inline_images, in_result=bool(results))
     if content or not results:
-        given = {key: value for key, value in optional.items() if value}
-        yield {"role": fields.role_of(message.role), "content": content, **given}
+        yield {
+            "role": fields.role_of(message.role),
+            "content": content,
+            **fields.non_empty(optional),
+        }
 
 
 def _is_hosted(tool: Json) -> bool:
@@ -106,14 +108,13 @@ class MessagesRequest(CheckedSampling, frozen=True, kw_only=True):
         turns = [turn for message in self.messages for turn in _turns(message, inline_images)]
         wanted = object_in(self.output_config, "format") or self.output_format
         switch = self.thinking.type
+        mode: Final = "required" if choice.type == "any" or choice.type == "tool" else choice.type
         work = Generate(
             messages=[{"role": "system", "content": system}, *turns] if system else turns,
             images=inline_images.images,
             tools=[fields.tool(t, "input_schema") for t in self.tools if not _is_hosted(t)] or None,
             strict_tools=fields.strict_names(self.tools),
-            tool_choice="required"
-            if choice.type == "any" or choice.type == "tool"
-            else choice.type,
+            tool_choice=mode,
             allowed_tools=(choice.name or "",) if choice.type == "tool" else (),
             parallel_calls=not (choice.disable_parallel_tool_use or choice.type == "tool"),
             thinking=None if switch is None else switch != "disabled",

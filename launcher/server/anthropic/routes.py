@@ -15,7 +15,7 @@ from launcher.server import wire
 from launcher.server.anthropic.requests import MessagesRequest
 from launcher.server.errors import ANTHROPIC_PATH
 from launcher.server.fields import Json
-from launcher.server.submission import Submission, find_model
+from launcher.server.submission import Submission, submit
 
 
 def _block(part: Part) -> Json:
@@ -43,11 +43,13 @@ def _blocks(parts: list[Part]) -> list[Json]:
 
 
 def _ending(finished: Finished, *, called: bool) -> Json:
-    reason = "tool_use" if called else "stop_sequence" if finished.stop_sequence else "end_turn"
-    return {
-        "stop_reason": "max_tokens" if finished.reason == "length" else reason,
-        "stop_sequence": finished.stop_sequence,
-    }
+    if finished.reason == "length":
+        reason = "max_tokens"
+    elif called:
+        reason = "tool_use"
+    else:
+        reason = "stop_sequence" if finished.stop_sequence else "end_turn"
+    return {"stop_reason": reason, "stop_sequence": finished.stop_sequence}
 
 
 def _usage(prompt: int, reused: int, output: int) -> Json:
@@ -90,9 +92,7 @@ async def _begin(request: Request, *, counting: bool) -> tuple[MessagesRequest, 
     body = await wire.read(request, MessagesRequest)
     work = replace(body.work(), counting=counting)
     wire.ignore(body.hosted_tools)
-    submission = Submission(request, await find_model(request, body.model, "chat"))
-    await submission.begin(work)
-    return body, submission
+    return body, await submit(request, body.model, work)
 
 
 async def messages(request: Request) -> Response:

@@ -18,16 +18,11 @@ _HINT = "“preheat list” shows the names"
 class Orders:
     def __init__(self, app: Preheat, show: Callable[[str], None] | None) -> None:
         """`show` brings the window forward, if there is one, and opens the model that it names."""
-        self._settings = app.settings
-        self._library = app.library
-        self._selection = app.selection
-        self._residents = app.residents
-        self._aside = app.aside
-        self._profile_watch = app.profile_watch
+        self._app = app
         self._show = show
 
     def carry_out(self, order: Order) -> Any:
-        residents = self._residents
+        residents = self._app.residents
         if order.verb == "status":
             return status_report(residents)
         if order.verb == "holdings":
@@ -38,11 +33,11 @@ class Orders:
             return self._show(order.model or "")
         if order.verb == "aside":
             if order.program:
-                self._aside.hold(*order.program)
+                self._app.aside.hold(*order.program)
             return None
-        self._profile_watch.catch_up()
+        self._app.profile_watch.catch_up()
         if order.verb in ("load", "keep"):
-            self._settings.require_readable()
+            self._app.settings.require_readable()
             return self._load(self._usable(order.model or ""), keep=order.verb == "keep")
         model = None if order.model is None else self._known(order.model)
         before = [
@@ -61,27 +56,27 @@ class Orders:
 
     def _save(self, outcome: str) -> None:
         try:
-            self._settings.flush()
+            self._app.settings.flush()
         except PreheatError as error:
             message = f"{outcome}, but that is not saved. {error.message}"
             raise PreheatError(message, error.code) from error
 
     def _usable(self, text: str) -> Model:
         if not os.path.isabs(text):
-            return self._selection.require(text, _HINT)
-        self._library.resolve(text)
-        self._library.rescan()  # so that clients and the window find it too
-        return self._library.resolve(text)
+            return self._app.selection.require(text, _HINT)
+        self._app.library.resolve(text)
+        self._app.library.rescan()  # so that clients and the window find it too
+        return self._app.library.resolve(text)
 
     def _known(self, text: str) -> Model:
         """A model can be unloaded even if its file is gone."""
-        targets = [s.target for s in self._residents.snapshot.present.values() if s.target]
+        targets = [s.target for s in self._app.residents.snapshot.present.values() if s.target]
         wanted = text.casefold()
         present = (t.model for t in targets if text == t.path or wanted == t.model.name.casefold())
-        return next(present, None) or self._selection.named(text) or self._usable(text)
+        return next(present, None) or self._app.selection.named(text) or self._usable(text)
 
     def _load(self, model: Model, *, keep: bool) -> dict[str, Any]:
-        residents = self._residents
+        residents = self._app.residents
         before = residents.snapshot.holdings
         if keep:
             residents.keep(model)

@@ -20,6 +20,7 @@ from launcher.models.header import Array, Header, read_header
 from launcher.models.model import Model
 from launcher.residency.status import Resident, Status
 from launcher.server import wire
+from launcher.server.fields import non_empty
 from launcher.server.ollama.requests import Show
 from launcher.server.submission import core, find_model, usable_models
 
@@ -28,7 +29,7 @@ _CAPABILITIES = {"images": "vision", "fill-in": "insert", "embeddings": "embeddi
 _FOREVER_SECONDS = 290 * 365 * 86400  # about as far ahead as Ollama puts it
 
 
-def _moment(seconds: float) -> str:
+def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
@@ -60,7 +61,7 @@ async def version(_: Request) -> Response:
 
 async def tags(request: Request) -> Response:
     entries = [
-        {**_entry(model), "name": name, "model": name, "modified_at": _moment(model.modified or 0)}
+        {**_entry(model), "name": name, "model": name, "modified_at": moment(model.modified or 0)}
         for model in await usable_models(request)
         for name in model.listed_names
     ]
@@ -75,7 +76,7 @@ def _running(status: Status, resident: Resident) -> dict[str, Any]:
         **_entry(resident.target.model),
         "size": buffers.whole.total,
         "size_vram": buffers.offloaded.total,
-        "expires_at": _moment(time.time() + left),
+        "expires_at": moment(time.time() + left),
         "context_length": buffers.context,
     }
 
@@ -106,6 +107,7 @@ async def show(request: Request) -> Response:
     selection = core(request).selection
     options = model.preset.options | msgspec.to_builtins(selection.sampling_of(model))
     stops = [("stop", json.dumps(stop, ensure_ascii=False)) for stop in options.pop("stop", ())]
+    parameters = "\n".join(f"{name} {value}" for name, value in (*options.items(), *stops))
     extras = {
         "system": selection.system_prompt_of(model),
         "messages": model.preset.messages,
@@ -116,21 +118,18 @@ async def show(request: Request) -> Response:
         key: None if isinstance(value, Array) else value for key, value in header.metadata.items()
     }
     info.pop("tokenizer.chat_template", None)
+    tensors = [{"name": t.name, "type": t.type_name, "shape": t.shape} for t in header.tensors]
     return wire.json_response(
         {
             "modelfile": f"FROM {model.name}\n",
-            "parameters": "\n".join(
-                f"{name} {value}" for name, value in (*options.items(), *stops)
-            ),
+            "parameters": parameters,
             "template": template,
-            **{key: value for key, value in extras.items() if value},
+            **non_empty(extras),
             "details": _details(model),
             "model_info": {**info, "general.parameter_count": model.facts.parameters},
-            "tensors": [
-                {"name": t.name, "type": t.type_name, "shape": t.shape} for t in header.tensors
-            ],
+            "tensors": tensors,
             "capabilities": capabilities,
-            "modified_at": _moment(model.modified or 0),
+            "modified_at": moment(model.modified or 0),
         }
     )
 

@@ -51,9 +51,8 @@ class Options(Sampling, frozen=True, kw_only=True):
 
     def needs(self, model: Model) -> Needs:
         context = max(MIN_CONTEXT, min(self.num_ctx, most_tokens(model.facts)))
-        return replace(
-            Needs.from_options(asdict(self)), context=context if self.num_ctx > 0 else None
-        )
+        needs = Needs.from_options(asdict(self))
+        return replace(needs, context=context if self.num_ctx > 0 else None)
 
 
 class Common(Struct, kw_only=True):

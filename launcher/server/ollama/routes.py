@@ -1,7 +1,7 @@
 """The routes under /api that run a model."""
 
-from collections.abc import AsyncIterator, Callable
-from datetime import UTC, datetime
+import time
+from collections.abc import AsyncIterator
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,7 +12,15 @@ from launcher.chat.requests import Embed, Work
 from launcher.common.units import counted
 from launcher.models.ollama_options import within_range
 from launcher.server import wire
-from launcher.server.fields import Json, checked_inputs, logprob_entries, shortened
+from launcher.server.fields import (
+    Json,
+    checked_inputs,
+    joined_text,
+    logprob_entries,
+    non_empty,
+    shortened,
+)
+from launcher.server.ollama.listing import moment
 from launcher.server.ollama.requests import (
     Chat,
     Common,
@@ -39,9 +47,8 @@ async def _begin(
 ) -> Submission | Json:
     """A request without work only loads or unloads. It gets the fields that say what was done."""
     residents, keep_alive = core(request).residents, parse_keep_alive(body.keep_alive)
-    model = await find_model(
-        request, body.model, "embedding" if isinstance(body, Embedding | OneEmbedding) else "chat"
-    )
+    embeds = isinstance(body, Embedding | OneEmbedding)
+    model = await find_model(request, body.model, "embedding" if embeds else "chat")
     done: Json = {"model": body.model or model.name, "done": True, "done_reason": "load"}
     if work is None and keep_alive == 0:
         if residents.snapshot.of(model.path).pinned:
@@ -84,7 +91,7 @@ def _statistics(submission: Submission) -> Json:
     return {
         "done": True,
         "done_reason": "length" if finished.reason == "length" else "stop",
-        **({"context": finished.tokens} if finished.tokens else {}),
+        **non_empty({"context": finished.tokens}),
         **_dropped(finished),
         **_totals(submission),
         "prompt_eval_duration": _nanoseconds(
@@ -95,67 +102,53 @@ def _statistics(submission: Submission) -> Json:
     }
 
 
-def _fields(parts: list[Part], text_key: str, calls_before: int = 0) -> Json:
+def _reply(body: Chat | Generation, model: str, parts: list[Part], calls_before: int = 0) -> Json:
     calls = [part for part in parts if isinstance(part, ToolCall)]
-    optional = {
-        "thinking": "".join(part.text for part in parts if isinstance(part, Reasoning)),
-        "tool_calls": [
-            {
-                "id": call.id,
-                "function": {"index": index, "name": call.name, "arguments": call.arguments},
-            }
-            for index, call in enumerate(calls, calls_before)
-        ],
-    }
-    text = "".join(part.text for part in parts if isinstance(part, Text))
-    return {text_key: text, **{key: value for key, value in optional.items() if value}}
+    tool_calls = [
+        {
+            "id": call.id,
+            "function": {"index": index, "name": call.name, "arguments": call.arguments},
+        }
+        for index, call in enumerate(calls, calls_before)
+    ]
+    text = joined_text(parts, Text)
+    optional = non_empty({"thinking": joined_text(parts, Reasoning), "tool_calls": tool_calls})
+    if isinstance(body, Chat):
+        content: Json = {"message": {"role": "assistant", "content": text, **optional}}
+    else:
+        content = {"response": text, **optional}
+    return {"model": model, "created_at": moment(time.time()), **content, "done": False}
 
 
-async def _write(
-    request: Request, body: Chat | Generation, shape: Callable[[list[Part], int], Json]
-) -> Response:
+async def _write(request: Request, body: Chat | Generation) -> Response:
     options = _options(body)
-    work = body.work(options)
-    begun = await _begin(request, body, options, work)
+    submission = await _begin(request, body, options, body.work(options))
+    if isinstance(submission, dict):
+        return wire.json_response(_reply(body, submission["model"], []) | submission)
 
     def reply(parts: list[Part], calls_before: int = 0) -> Json:
-        logprobs = [] if isinstance(begun, dict) else begun.take_logprobs()
-        return {
-            "model": body.model or ("" if isinstance(begun, dict) else begun.model.name),
-            "created_at": datetime.now(UTC).isoformat().replace("+00:00", "Z"),
-            **shape(parts, calls_before),
-            "done": False,
-            **({"logprobs": logprob_entries(logprobs)} if logprobs else {}),
-        }
-
-    if isinstance(begun, dict):
-        return wire.json_response(reply([]) | begun)
-    submission, parts = begun, begun.parts()
+        logprobs = non_empty({"logprobs": logprob_entries(submission.take_logprobs())})
+        return _reply(body, body.model or submission.model.name, parts, calls_before) | logprobs
 
     async def lines() -> AsyncIterator[Json]:
         calls = 0
-        async for part in parts:
+        async for part in submission.parts():
             yield reply([part], calls)
             calls += isinstance(part, ToolCall)
         yield reply([]) | _statistics(submission)
 
     if body.stream:
         return wire.stream(lines(), "lines", request)
-    whole = [part async for part in parts]
+    whole = [part async for part in submission.parts()]
     return wire.json_response(reply(whole) | _statistics(submission))
 
 
 async def generate(request: Request) -> Response:
-    return await _write(
-        request, await wire.read(request, Generation), lambda parts, _: _fields(parts, "response")
-    )
+    return await _write(request, await wire.read(request, Generation))
 
 
 async def chat(request: Request) -> Response:
-    def message(parts: list[Part], calls_before: int) -> Json:
-        return {"message": {"role": "assistant", **_fields(parts, "content", calls_before)}}
-
-    return await _write(request, await wire.read(request, Chat), message)
+    return await _write(request, await wire.read(request, Chat))
 
 
 async def embed(request: Request) -> Response:
@@ -164,7 +157,7 @@ async def embed(request: Request) -> Response:
     work = Embed(checked_inputs(inputs), body.truncate) if body.input else None
     submission = await _begin(request, body, _options(body), work)
     if isinstance(submission, dict):
-        notice = {key: submission[key] for key in ("notice",) if key in submission}
+        notice = non_empty({"notice": submission.get("notice")})
         return wire.json_response({"model": body.model, "embeddings": [], **notice})
     vectors = [shortened(vector, body.dimensions) for vector in submission.finished.embeddings]
     return wire.json_response(

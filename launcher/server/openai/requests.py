@@ -59,8 +59,9 @@ def tool_choice(choice: ToolChoice) -> Json:
         }
     allowed = object_in(choice, "allowed_tools") or choice
     names = tuple(map(name, fields.parts_of(allowed.get("tools"))))
-    mode = "required" if allowed.get("mode") == "required" else "auto" if names else "none"
-    return {"tool_choice": mode, "allowed_tools": names}
+    if allowed.get("mode") == "required":
+        return {"tool_choice": "required", "allowed_tools": names}
+    return {"tool_choice": "auto" if names else "none", "allowed_tools": names}
 
 
 class Completion(CheckedSampling, frozen=True, kw_only=True):

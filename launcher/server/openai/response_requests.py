@@ -38,9 +38,8 @@ def _message(item: Json, inline_images: InlineImages) -> Json:
         thought = "\n".join(text_in(part, "text") for part in parts)
         return {"role": "assistant", "content": "", "reasoning_content": thought}
     if kind in ("function_call", "custom_tool_call"):
-        given = (
-            item.get("arguments") if kind == "function_call" else {CUSTOM_INPUT: item.get("input")}
-        )
+        is_custom = kind == "custom_tool_call"
+        given = {CUSTOM_INPUT: item.get("input")} if is_custom else item.get("arguments")
         call = fields.earlier_call(text_in(item, "call_id"), text_in(item, "name"), given)
         return {"role": "assistant", "content": "", "tool_calls": [call]}
     if kind in ("function_call_output", "custom_tool_call_output"):
@@ -85,9 +84,8 @@ class Responding(CheckedSampling, frozen=True, kw_only=True):
     def offered(self) -> Iterator[Json]:
         """Returns the client's own tools, each with any namespace that it is in."""
         for tool in self.tools:
-            inner = (
-                fields.parts_of(tool.get("tools")) if tool.get("type") == "namespace" else [tool]
-            )
+            is_namespace = tool.get("type") == "namespace"
+            inner = fields.parts_of(tool.get("tools")) if is_namespace else [tool]
             for one in inner:
                 if one.get("type") in ("function", "custom"):
                     yield one if one is tool else {**one, "namespace": tool.get("name")}

@@ -16,7 +16,7 @@ from launcher.common.errors import PreheatError
 from launcher.server import errors, wire
 from launcher.server.fields import Json, logprob_entries
 from launcher.server.openai.response_requests import CUSTOM_INPUT, Responding
-from launcher.server.submission import Submission, find_model
+from launcher.server.submission import Submission, submit
 
 _ITEMS = {Text: ("message", "msg", "output_text"), Reasoning: ("reasoning", "rs", "reasoning_text")}
 
@@ -110,7 +110,8 @@ class _Events:
             key = "input"
             value = str(call.arguments.get(CUSTOM_INPUT, ""))
         item = {"id": _id("fc"), "type": kind, "call_id": call.id, "name": call.name}
-        item |= {"namespace": tool["namespace"]} if tool.get("namespace") else {}
+        if tool.get("namespace"):
+            item["namespace"] = tool["namespace"]
         yield self._added({**item, key: ""})
         yield self._about(item, f"{kind}_{key}.delta", delta=value)
         yield self._about(item, f"{kind}_{key}.done", name=call.name, **{key: value})
@@ -121,7 +122,8 @@ class _Events:
         yield self._whole("in_progress", "in_progress")
         thoughts = 0
         async for part in self._submission.parts():
-            thoughts = self._submission.tokens_heard if isinstance(part, Reasoning) else thoughts
+            if isinstance(part, Reasoning):
+                thoughts = self._submission.tokens_heard
             for event in self._call(part) if isinstance(part, ToolCall) else self._write(part):
                 yield event
         finished = self._submission.finished
@@ -150,8 +152,7 @@ async def respond(request: Request) -> Response:
     body = await wire.read(request, Responding)
     work = body.work()
     wire.ignore(body.hosted_tools)
-    submission = Submission(request, await find_model(request, body.model, "chat"))
-    await submission.begin(work)
+    submission = await submit(request, body.model, work)
     events = _Events(submission, body)
     if body.stream:
         return wire.Stream(events.all(), "events", events.failure)

@@ -14,9 +14,9 @@ from starlette.routing import Route
 from launcher.chat.events import Logprob, Reasoning, Text, ToolCall
 from launcher.models.model import Model
 from launcher.server import wire
-from launcher.server.fields import Json, logprob_entries
+from launcher.server.fields import Json, joined_text, logprob_entries
 from launcher.server.openai.requests import ChatCompletion, Completion, TextCompletion
-from launcher.server.submission import Submission, find_model, usable_models
+from launcher.server.submission import Submission, find_model, submit, usable_models
 
 
 def _card(model: Model, name: str) -> Json:
@@ -101,9 +101,7 @@ def _call(call: ToolCall) -> Json:
 
 async def chat(request: Request) -> Response:
     body = await wire.read(request, ChatCompletion)
-    work = body.work()
-    submission = Submission(request, await find_model(request, body.model, "chat"))
-    await submission.begin(work)
+    submission = await submit(request, body.model, body.work())
     kind = "chat.completion.chunk" if body.stream else "chat.completion"
     reply = _Reply(submission, "chatcmpl", kind, lambda taken: {"content": logprob_entries(taken)})
 
@@ -122,9 +120,9 @@ async def chat(request: Request) -> Response:
     if body.stream:
         return reply.stream(chunks(), body, request)
     whole = [part async for part in submission.parts()]
-    text, thought = ("".join(p.text for p in whole if isinstance(p, k)) for k in (Text, Reasoning))
+    text = joined_text(whole, Text)
     message: Json = {"role": "assistant", "content": text}
-    if thought:
+    if thought := joined_text(whole, Reasoning):
         message["reasoning_content"] = thought
     if calls := [_call(part) for part in whole if isinstance(part, ToolCall)]:
         message.update(content=text.strip() or None, tool_calls=calls)
@@ -134,8 +132,7 @@ async def chat(request: Request) -> Response:
 async def completions(request: Request) -> Response:
     body = await wire.read(request, TextCompletion)
     work = body.work()
-    submission = Submission(request, await find_model(request, body.model, "chat"))
-    await submission.begin(work)
+    submission = await submit(request, body.model, work)
     offset = len(work.prompt) if isinstance(work.prompt, str) else 0
 
     def logprobs(taken: list[Logprob]) -> Json:

@@ -12,8 +12,8 @@ from starlette.routing import Route
 from launcher.chat.requests import Embed, Int32, Rerank
 from launcher.server import wire
 from launcher.server.errors import invalid
-from launcher.server.fields import Count, checked_inputs, shortened
-from launcher.server.submission import Submission, find_model
+from launcher.server.fields import Count, Json, checked_inputs, shortened
+from launcher.server.submission import Submission, submit
 
 
 class _Embeddings(Struct):
@@ -50,56 +50,48 @@ class _Reranking(Struct):
     truncate: bool = False
 
 
-async def embeddings(request: Request) -> Response:
-    body = await wire.read(request, _Embeddings)
-    work = Embed(checked_inputs(body.texts()))
-    submission = Submission(request, await find_model(request, body.model, "embedding"))
-    await submission.begin(work)
-
-    def encoded(vector: list[float]) -> list[float] | str:
-        if body.encoding_format == "float":
-            return vector
-        return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
-
+def _list_response(submission: Submission, key: str, entries: list[Json]) -> Response:
     tokens = submission.finished.prompt_tokens
     return wire.json_response(
         {
             "object": "list",
             "model": submission.model.name,
-            "data": [
-                {
-                    "object": "embedding",
-                    "index": index,
-                    "embedding": encoded(shortened(vector, body.dimensions)),
-                }
-                for index, vector in enumerate(submission.finished.embeddings)
-            ],
+            key: entries,
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
             "timings": submission.timings(),
         }
     )
 
 
+async def embeddings(request: Request) -> Response:
+    body = await wire.read(request, _Embeddings)
+    submission = await submit(request, body.model, Embed(checked_inputs(body.texts())))
+
+    def encoded(vector: list[float]) -> list[float] | str:
+        if body.encoding_format == "float":
+            return vector
+        return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+
+    vectors = [shortened(vector, body.dimensions) for vector in submission.finished.embeddings]
+    data = [
+        {"object": "embedding", "index": index, "embedding": encoded(vector)}
+        for index, vector in enumerate(vectors)
+    ]
+    return _list_response(submission, "data", data)
+
+
 async def rerank(request: Request) -> Response:
     body = await wire.read(request, _Reranking)
     texts = [one if isinstance(one, str) else one.text for one in checked_inputs(body.documents)]
-    submission = Submission(request, await find_model(request, body.model, "embedding"))
-    await submission.begin(Rerank(body.query, texts, body.truncate))
-    finished = submission.finished
-    ranked = sorted(enumerate(finished.scores), key=lambda pair: -pair[1])[: body.top_n]
-    return wire.json_response(
-        {
-            "object": "list",
-            "model": submission.model.name,
-            "results": [
-                {"index": index, "relevance_score": score}
-                | ({"document": {"text": texts[index]}} if body.return_documents else {})
-                for index, score in ranked
-            ],
-            "usage": dict.fromkeys(("prompt_tokens", "total_tokens"), finished.prompt_tokens),
-            "timings": submission.timings(),
-        }
-    )
+    submission = await submit(request, body.model, Rerank(body.query, texts, body.truncate))
+    results = []
+    ranked = sorted(enumerate(submission.finished.scores), key=lambda pair: -pair[1])
+    for index, score in ranked[: body.top_n]:
+        result: Json = {"index": index, "relevance_score": score}
+        if body.return_documents:
+            result["document"] = {"text": texts[index]}
+        results.append(result)
+    return _list_response(submission, "results", results)
 
 
 ROUTES = (
