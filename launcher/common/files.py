@@ -30,13 +30,21 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
     except OSError as error:
         raise write_error(path, error) from error
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        try_to_delete(draft)
 
 
 def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
     with replacing(path, private=private) as draft:
         draft.write_bytes(data)
+
+
+def try_to_delete(path: Path) -> bool:
+    """Says whether the file is gone now."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True
 
 
 def set_aside(path: Path) -> Path:
@@ -45,7 +53,7 @@ def set_aside(path: Path) -> Path:
     return path.rename(path.with_name(f"{path.name}.damaged-{stamp}"))
 
 
-def file_stamp(path: Path) -> tuple[int, ...] | None:
+def file_stamp(path: Path | str) -> tuple[int, ...] | None:
     """Returns something that changes whenever the file does, without opening it."""
     with suppress(OSError):
         status = os.stat(path)
@@ -69,11 +77,9 @@ def locked(path: Path, seconds: float = 5, *, transient: bool = False) -> Iterat
     """
     from filelock import FileLock  # slow to import, and start-up does without
 
-    name = (
-        f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:24]}.lock"
-        if transient
-        else f"{path.name}.lock"
-    )
+    name = f"{path.name}.lock"
+    if transient:
+        name = f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:24]}.lock"
     lock = FileLock(path.with_name(name), timeout=seconds)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,6 +94,5 @@ def locked(path: Path, seconds: float = 5, *, transient: bool = False) -> Iterat
         if sys.platform == "win32":  # which deletes no file that is open, ours or another's
             lock.release()
         if transient:
-            with suppress(OSError):
-                os.unlink(lock.lock_file)
+            try_to_delete(Path(lock.lock_file))
         lock.release()

@@ -1,11 +1,12 @@
 """The queue of downloads. Unfinished ones are remembered, and wait paused after a restart."""
 
 import logging
+import shutil
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from launcher.common.errors import PreheatError, own_fault
-from launcher.common.files import locked
+from launcher.common.files import locked, try_to_delete
 from launcher.common.signal import Signal
 from launcher.hub.offer import Offer
 from launcher.library.library import Library
@@ -65,8 +66,8 @@ class Downloads:
         earlier = self._runs.get(order)
         if earlier and earlier[0].is_alive() and not earlier[1].is_set():
             return
-        for other in [o for o, t in tuple(self.transfers.items()) if t.state != "running"]:
-            if other != order and other.path == order.path:
+        for other, transfer in tuple(self.transfers.items()):
+            if transfer.state != "running" and other != order and other.path == order.path:
                 self._latest[order] = self._latest.pop(other, other)
                 del self.transfers[other]
         stop = threading.Event()
@@ -96,15 +97,14 @@ class Downloads:
 
     def discard(self, order: DownloadOrder) -> None:
         """Forgets a download, and deletes what it has fetched unless it is finished. May block."""
-        import shutil
-
         self.pause(order)
         if order in self._runs:
             self._runs.pop(order)[0].join(5)
         try:
             with locked(order.path, 0, transient=True):
                 if order.offer:
-                    _delete(_parts(self._latest.pop(order, order)))
+                    for part in _parts(self._latest.pop(order, order)):
+                        try_to_delete(part)
                 else:
                     shutil.rmtree(order.path.parent / ".starter", ignore_errors=True)
         except PreheatError as error:
@@ -136,9 +136,9 @@ class Downloads:
         except Exception as error:
             if not isinstance(error, PreheatError):
                 _log.exception("A download failed")
+                error = own_fault(error)
             if not stop.is_set():
-                named = error if isinstance(error, PreheatError) else own_fault(error)
-                self._update(order, state="failed", error=named, rate=None)
+                self._update(order, state="failed", error=error, rate=None)
             return
         self._file.note(order, unfinished=False, rate=self.rate)
         self._library.rescan()
@@ -195,7 +195,8 @@ class Downloads:
         now = DownloadOrder(order.folder, msgspec.structs.replace(order.offer, files=offer.files))
         stored = [one for one in self._file.read().unfinished if one.path == order.path]
         for earlier in (order, self._latest.get(order, order), *stored):
-            _delete(_parts(earlier) - _parts(now))
+            for part in _parts(earlier) - _parts(now):
+                try_to_delete(part)
         self._latest[order] = now
         self._file.note(now, unfinished=True)
 
@@ -206,9 +207,3 @@ def _parts(order: DownloadOrder) -> set[Path]:
     assert order.offer
     places = order.offer.destinations(Path(order.folder))
     return set(map(partial_path, order.offer.all_files, places))
-
-
-def _delete(paths: Iterable[Path]) -> None:
-    for path in paths:
-        with suppress(OSError):
-            path.unlink()

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from launcher.common.errors import PreheatError, os_reason, write_error
-from launcher.common.files import locked, write_atomically
+from launcher.common.files import locked, try_to_delete, write_atomically
 from launcher.storage.json_file import JsonFile
 
 SUFFIX = ".prompt"
@@ -26,14 +26,6 @@ _LOCK_SECONDS = 10.0
 class Rules(msgspec.Struct, frozen=True):
     limit: int = 0  # bytes
     epoch: str = ""  # changes when all is deleted; what was read before must then be forgotten
-
-
-def _remove(path: Path) -> bool:
-    try:
-        path.unlink(missing_ok=True)
-    except OSError:
-        return False
-    return True
 
 
 class Conversations:
@@ -129,7 +121,7 @@ class Conversations:
                 if rules.epoch != epoch or size > rules.limit:
                     return None
                 for earlier in replaces:
-                    _remove(earlier)
+                    try_to_delete(earlier)
                 if not self._make_room(rules.limit - size, drafts_too=False):
                     return None
                 self.folder.mkdir(mode=0o700, exist_ok=True)
@@ -140,7 +132,7 @@ class Conversations:
         except (OSError, PreheatError):
             return None
         finally:
-            _remove(draft)
+            try_to_delete(draft)
 
     def _files(self) -> dict[Path, os.stat_result]:
         found = {}
@@ -173,12 +165,12 @@ class Conversations:
         """Removes the least recently used files until the rest are within `room`."""
         files = self._files()
         for path in [path for path in files if _is_useless(path)]:
-            if _remove(path):
+            if try_to_delete(path):
                 del files[path]
         total = sum(_size(path, status) for path, status in files.items())
         for path in sorted(files, key=lambda one: (one.suffix == _DRAFT, files[one].st_mtime)):
             wanted = total <= room and room
-            if not wanted and (drafts_too or path.suffix != _DRAFT) and _remove(path):
+            if not wanted and (drafts_too or path.suffix != _DRAFT) and try_to_delete(path):
                 total -= _size(path, files[path])
         return total <= room
 

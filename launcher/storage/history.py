@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,14 +33,10 @@ _TABLES: dict[type, str] = {
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
-class _TooNewError(Exception):
-    pass
-
-
 def _version(connection: sqlite3.Connection) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > SCHEMA_VERSION:
-        raise _TooNewError("it is from a newer Preheat")
+        raise sqlite3.DatabaseError("it is from a newer Preheat")
     return version
 
 
@@ -75,10 +70,6 @@ def _connect(path: Path | str) -> sqlite3.Connection:
 
 def _is_after(at: object, since: float) -> bool:
     return not isinstance(at, float) or at >= since
-
-
-def _fetch(query: str, values: tuple[int, ...], connection: sqlite3.Connection) -> list[Any]:
-    return connection.execute(query, values).fetchall()
 
 
 def _decoded(kind: type[R], stored: Iterable[Any]) -> Iterator[tuple[int, R]]:
@@ -132,9 +123,9 @@ class History:
         query = f"SELECT id, data FROM {_TABLES[kind]} WHERE id > ? ORDER BY id LIMIT ?"
         while True:
             with self._lock:
-                page = self._attempt(partial(_fetch, query, (after, _PAGE)))
+                page = self._query(query, after, _PAGE)
                 waiting = [] if page else self._waiting(kind, None)
-            yield from _decoded(kind, page or ())
+            yield from _decoded(kind, page)
             yield from (pair for pair in waiting if pair[0] > after)
             if not page:
                 return
@@ -142,8 +133,10 @@ class History:
 
     def _waiting(self, kind: type[R], model: str | None) -> list[tuple[int, R]]:
         rows = [(of, row) for of, row in self._unsaved if isinstance(row, kind)]
-        last = rows and self._attempt(partial(_fetch, f"SELECT max(id) FROM {_TABLES[kind]}", ()))
-        first = (last[0][0] or 0 if last else 0) + 1
+        if not rows:
+            return []
+        found = self._query(f"SELECT coalesce(max(id), 0) FROM {_TABLES[kind]}")
+        first = found[0][0] + 1 if found else 1
         return [
             (number, row) for number, (of, row) in enumerate(rows, first) if model in (None, of)
         ]
@@ -151,7 +144,7 @@ class History:
     def outside_changes(self) -> int | None:
         """Returns a number that changes whenever another process writes."""
         with self._lock:
-            rows = self._attempt(partial(_fetch, "PRAGMA data_version", ()))
+            rows = self._query("PRAGMA data_version")
         return rows[0][0] if rows else None
 
     def rekey_loads(self, before: str, after: str) -> None:
@@ -189,6 +182,10 @@ class History:
                 )
         self._unsaved.clear()
 
+    def _query(self, query: str, *values: int) -> list[Any]:
+        """Returns no rows if the history cannot be read."""
+        return self._attempt(lambda db: db.execute(query, values).fetchall()) or []
+
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
@@ -200,7 +197,7 @@ class History:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._connection = _connect(self._path)
             return action(self._connection)
-        except (sqlite3.Error, OSError, _TooNewError) as error:
+        except (sqlite3.Error, OSError) as error:
             self._disconnect()
             if again and getattr(error, "sqlite_errorcode", None) in _DAMAGE:
                 with suppress(OSError):

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from launcher.common.errors import PreheatError
+from launcher.common.files import try_to_delete
 from launcher.server.control.protocol import Address, Answer, Order, addresses_folder
 from launcher.storage.json_file import JsonFile
 from launcher.storage.profile import Profile
@@ -54,8 +55,7 @@ def order(
     for path, address in _running(profile):
         answer = _ask(address, Order(address.key, verb, model, program))
         if answer is None:  # it was killed
-            with suppress(OSError):
-                path.unlink()
+            try_to_delete(path)
             continue
         answers.append(answer)
         if not to_all:

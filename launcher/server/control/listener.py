@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from launcher.common.errors import PreheatError, own_fault
-from launcher.common.files import write_atomically
+from launcher.common.files import try_to_delete, write_atomically
 from launcher.server.control.protocol import (
     MAX_ORDER_BYTES,
     Address,
@@ -52,8 +52,7 @@ class ControlListener:
 
     def close(self) -> None:
         self._closed = True
-        with suppress(OSError):
-            self._file.unlink()
+        try_to_delete(self._file)
         with suppress(OSError):
             Client(self._own.address).close()  # ends the wait in `accept`
         self._thread.join(2)
