@@ -124,25 +124,27 @@ def parse_size(text: str, *, memory: bool) -> int:
     return round(number * scale)
 
 
+def _seconds(text: str, digits: str, unit: str) -> float | None:
+    """Returns one part of a duration, or None if it is not a number with a unit of time."""
+    if unit not in _SECONDS:
+        return None
+    amount = _meant(text, digits, lambda n: n * _SECONDS[unit] <= MAX_IDLE_SECONDS)
+    return None if amount is None else amount * _SECONDS[unit]
+
+
 def parse_duration(text: str) -> float | None:
     """Returns seconds, or None for `never`. A bare number is refused: tools disagree on its
     unit."""
     value = _plain(text)
     if value in ("never", "forever"):
         return None
-    parts = re.findall(_NUMBER + "([a-z]+) ?", value)
-    amounts = [
-        _meant(text, digits, lambda n, unit=unit: n * _SECONDS[unit] <= MAX_IDLE_SECONDS)  # type: ignore[misc]
-        if unit in _SECONDS
-        else None
-        for digits, unit in parts
-    ]
-    if not parts or None in amounts or re.sub(_NUMBER + "[a-z]+ ?", "", value):
+    parts = [_seconds(text, *part) for part in re.findall(_NUMBER + "([a-z]+) ?", value)]
+    if not parts or None in parts or re.sub(_NUMBER + "[a-z]+ ?", "", value):
         raise PreheatError(
             f"“{text}” is not a length of time. Type one with its unit, "
             "such as 30 s, 5 min or 1.5 h, or “never”."
         )
-    seconds = sum((n or 0) * _SECONDS[unit] for n, (_, unit) in zip(amounts, parts, strict=True))
+    seconds = sum(part or 0 for part in parts)
     if seconds > MAX_IDLE_SECONDS:
         raise PreheatError(f"“{text}” is more than a year. Type “never” instead.")
     return seconds

@@ -44,7 +44,9 @@ def about_text(seconds: float | None) -> str:
         return f"{round(seconds, 1):g} s"
     if seconds < 97.5:
         return f"{round(seconds) if seconds < 20 else 5 * round(seconds / 5)} s"
-    step = 30 if seconds < 300 else 60 if seconds < 1800 else 300
+    if seconds < 300:
+        return duration_text(30 * round(seconds / 30))
+    step = 60 if seconds < 1800 else 300
     return duration_text(step * round(seconds / step))
 
 
@@ -76,8 +78,10 @@ def parameters_text(count: int | None) -> str:
 def speed_text(tokens_per_second: float | None) -> str:
     if tokens_per_second is None:
         return UNKNOWN
+    if tokens_per_second < 9.95:
+        return f"{tokens_per_second:.1f}"
     if tokens_per_second < 99.5:
-        return f"{tokens_per_second:.{1 if tokens_per_second < 9.95 else 0}f}"
+        return f"{tokens_per_second:.0f}"
     return f"{float(f'{tokens_per_second:.2g}'):,.0f}"
 
 

@@ -163,7 +163,7 @@ class Hardware:
         return replace(gpu, link_loaded=self._loaded_links[gpu.id])
 
     def gpus_with_holders(self) -> tuple[Gpu, ...]:
-        """Is slower than `gpus`, because it may look into every process."""
+        """This is slower than `gpus`, because it may look into every process."""
         gpus = self.gpus()
         unsized = any(not g.holders or g.holders[0].size is None for g in gpus)
         by_system = self._platform.holders() if unsized else {}
@@ -171,9 +171,8 @@ class Hardware:
         for gpu in gpus:
             holders = by_system.get(gpu.id, gpu.holders)
             if holders is not None:
-                holders = tuple(
-                    sorted(map(_named, holders), key=lambda holder: -(holder.size or 0))
-                )
+                named = map(_named, holders)
+                holders = tuple(sorted(named, key=lambda holder: -(holder.size or 0)))
             found.append(replace(gpu, holders=holders))
         return tuple(found)
 

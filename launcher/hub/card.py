@@ -31,15 +31,20 @@ class ModelCard(Struct, frozen=True):
 def card_of(data: Any, tags: Any, modified: Any, readme: RemoteFile | None) -> ModelCard:
     """Publishers fill these fields freely, so any of them may be of any type."""
     data = data if isinstance(data, dict) else {}
-    tagged = (
-        [t[8:] for t in tags if str(t).startswith("license:")] if isinstance(tags, list) else []
-    )
+    tags = tags if isinstance(tags, list) else []
+    tagged = [tag.removeprefix("license:") for tag in tags if str(tag).startswith("license:")]
     stated = data.get("license") or tagged
     if stated in ("other", ["other"]):
         stated = data.get("license_name") or stated
     licence = ", ".join(map(str, stated)) if isinstance(stated, list) else str(stated)
     date = re.match(r"\d{4}-\d\d-\d\d", str(modified))
     return ModelCard(printable(licence[:100]) or None, date[0] if date else None, readme)
+
+
+def _plain_text(token: Any) -> str:
+    if token.type in ("text", "code_inline"):
+        return str(token.content)
+    return " " if "break" in token.type else ""
 
 
 def summary_of(markdown: str) -> str | None:
@@ -50,10 +55,7 @@ def summary_of(markdown: str) -> str | None:
     body = re.sub(r"\A\s*---\r?\n.*?\n---\s*?\n", "", markdown, count=1, flags=re.DOTALL)
     tokens = MarkdownIt().enable("table").parse(body)
     paragraphs = [
-        "".join(
-            part.content if part.type in ("text", "code_inline") else " " * ("break" in part.type)
-            for part in inline.children or ()
-        ).split()
+        "".join(map(_plain_text, inline.children or ())).split()
         for opening, inline in pairwise(tokens)
         if opening.type == "paragraph_open" and opening.level == 0
     ]

@@ -85,18 +85,15 @@ def _refusal(response: httpx.Response, subject: str, from_hub: bool) -> PreheatE
             "gated",
         )
     if status == 429:
-        wait = re.search(
-            r"(?:^|t=)(\d{1,6})",
-            response.headers.get("retry-after") or response.headers.get("ratelimit", ""),
-        )
+        advice = response.headers.get("retry-after") or response.headers.get("ratelimit", "")
+        wait = re.search(r"(?:^|t=)(\d{1,6})", advice)
         later = f"in {wait[1]} seconds" if wait else "in a few minutes"
         token = " Setting HF_TOKEN raises the limit." if from_hub else ""
         return PreheatError(
             f"The server is limiting requests. Try again {later}.{token}", "rate-limited"
         )
-    if status == 404 or (
-        status == 401 and from_hub
-    ):  # the Hub does not reveal private repositories
+    # The Hub does not reveal private repositories.
+    if status == 404 or (status == 401 and from_hub):
         private = " If it is private, set HF_TOKEN to a valid token." if from_hub else ""
         return PreheatError(f"{subject} was not found. Check the spelling.{private}", "not-found")
     if status >= 500:

@@ -30,6 +30,7 @@ _SAMPLE_BYTES = 64 * KIB
 LONGEST_RANGE = GIB  # some servers refuse to send more of a huge file in one reply
 
 Report = Callable[[str, int, int], None]  # activity, bytes done, bytes in all
+_Progress = Callable[[int], None]  # bytes done, of one file
 
 
 def partial_path(file: RemoteFile, destination: Path) -> Path:
@@ -88,11 +89,7 @@ def _continues(client: HubClient, file: RemoteFile, path: Path) -> bool:
 
 
 def _append(
-    client: HubClient,
-    file: RemoteFile,
-    part: Path,
-    report: Callable[[int], None],
-    stop: threading.Event,
+    client: HubClient, file: RemoteFile, part: Path, report: _Progress, stop: threading.Event
 ) -> None:
     """Fetches the rest, or the next range of it."""
     if _size(part) and not file.is_pinned and not _continues(client, file, part):
@@ -123,11 +120,7 @@ def _append(
 
 
 def _fetch(
-    client: HubClient,
-    file: RemoteFile,
-    part: Path,
-    report: Callable[[int], None],
-    stop: threading.Event,
+    client: HubClient, file: RemoteFile, part: Path, report: _Progress, stop: threading.Event
 ) -> None:
     failures, furthest = 0, _size(part)
     while _size(part) < file.size:
@@ -143,9 +136,7 @@ def _fetch(
             failures += 1
 
 
-def _matches(
-    file: RemoteFile, path: Path, report: Callable[[int], None], stop: threading.Event
-) -> bool:
+def _matches(file: RemoteFile, path: Path, report: _Progress, stop: threading.Event) -> bool:
     if _size(path) != file.size:
         return False
     if not file.sha256:
@@ -183,7 +174,7 @@ def download(
     """No file gets its real name until all of them are whole and checked."""
     total, done = sum(file.size for file in files), 0
 
-    def reporter(activity: str) -> Callable[[int], None]:
+    def reporter(activity: str) -> _Progress:
         return lambda count: report(activity, done + count, total)
 
     try:
@@ -200,21 +191,20 @@ def download(
                 raise PreheatError(
                     f"{destination} exists and is another file. Move or delete it first."
                 )
-        parts = {
-            destination: partial_path(file, destination) for destination, file in wanted.items()
-        }
+        parts = {place: partial_path(file, place) for place, file in wanted.items()}
         require_space(destinations[0].parent, total - done - sum(map(_size, parts.values())))
         for destination, file in wanted.items():
-            _fetch(client, file, parts[destination], reporter("downloading"), stop)
-            if not _matches(file, parts[destination], reporter("checking"), stop):
-                parts[destination].unlink(missing_ok=True)
+            part = parts[destination]
+            _fetch(client, file, part, reporter("downloading"), stop)
+            if not _matches(file, part, reporter("checking"), stop):
+                part.unlink(missing_ok=True)
                 raise PreheatError(
                     f"{file.path} arrived damaged: its size or SHA-256 is not the published one. "
                     "Download it again.",
                     "checksum",
                 )
             if is_gguf(file.path) and not file.sha256:
-                _require_whole(file, parts[destination])
+                _require_whole(file, part)
             done += file.size
         for destination, part in reversed(parts.items()):  # no whole model before its projector
             part.replace(destination)

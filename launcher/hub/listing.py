@@ -38,6 +38,11 @@ class _Entry(Struct):
     size: Annotated[int, Meta(ge=0, le=2**44)] = 0
     lfs: _Lfs | None = None
 
+    @property
+    def sha256(self) -> str | None:
+        """A gated repository lists asterisks to those without access."""
+        return self.lfs.oid if self.lfs and re.fullmatch("[0-9a-f]{64}", self.lfs.oid) else None
+
 
 class _Revision(Struct, rename="camel"):
     sha: Annotated[str, Meta(pattern=r"^[0-9a-f]{7,64}$")]
@@ -63,9 +68,8 @@ class Catalogue(NamedTuple):
 
 def search(client: HubClient, words: str) -> list[SearchHit]:
     query = {"search": words, "filter": "gguf", "sort": "downloads", "limit": _SEARCH_RESULTS}
-    return next(
-        client.pages(f"/api/models?{urlencode(query)}", list[SearchHit], "The Hub's search")
-    )
+    path = f"/api/models?{urlencode(query)}"
+    return next(client.pages(path, list[SearchHit], "The Hub's search"))
 
 
 def _revision(client: HubClient, repository: str, name: str) -> _Revision:
@@ -88,10 +92,7 @@ def _files_at(
             path=entry.path,
             url=f"{client.endpoint}/{repository}/resolve/{commit}/{quote(entry.path)}",
             size=entry.size,
-            # A gated repository lists asterisks to those without access.
-            sha256=entry.lfs.oid
-            if entry.lfs and re.fullmatch("[0-9a-f]{64}", entry.lfs.oid)
-            else None,
+            sha256=entry.sha256,
             version=commit,
         )
         for page in client.pages(tree, list[_Entry], repository)
@@ -107,18 +108,11 @@ def _offers(origin: str, files: dict[str, RemoteFile]) -> list[Offer]:
     offers = []
     for stem, shards in by_stem.items():
         name = names.printable(posixpath.basename(stem))
-        missing = [posixpath.basename(path) for path in shards if path not in files]
-        offers.append(
-            Offer(
-                origin=origin,
-                name=name,
-                label=name,
-                files=tuple(files[path] for path in shards if path in files),
-                problem=f"The upload lacks {names.printable(missing[0])}. Choose another file."
-                if missing
-                else None,
-            )
-        )
+        present = tuple(files[path] for path in shards if path in files)
+        problem = None
+        if missing := [posixpath.basename(path) for path in shards if path not in files]:
+            problem = f"The upload lacks {names.printable(missing[0])}. Choose another file."
+        offers.append(Offer(origin, name, label=name, files=present, problem=problem))
     return sorted(offers, key=lambda offer: (offer.size, offer.files[0].path))
 
 
@@ -171,15 +165,11 @@ def _kinds(offers: Sequence[Offer], reference: Reference, kind_of: KindReader) -
     """Headers are read of the files whose names raise a doubt, and of those that are asked for.
     Whoever compares or chooses among the rest reads theirs."""
     kinds = {offer: hinted_kind(offer.files[0].path) for offer in offers}
-    named = _wanted(offers, reference) if reference.quantization or reference.path else []
+    named = _wanted(offers, reference) if reference.names_a_model else []
     plain = [offer for offer in offers if kinds[offer] == "chat"]
     doubtful = [offer for offer in offers if offer not in plain]
-    unread = [
-        *doubtful,
-        *(named if reference.quantization or names.is_gguf(reference.path) else ()),
-        *(o for o in plain if o.size < _MUCH_SMALLER * plain[len(plain) // 2].size),
-    ]
-    unread = [offer for offer in dict.fromkeys(unread) if not offer.problem]
+    small = [o for o in plain if o.size < _MUCH_SMALLER * plain[len(plain) // 2].size]
+    unread = [offer for offer in dict.fromkeys(doubtful + named + small) if not offer.problem]
     with ThreadPoolExecutor(_READERS, "headers") as pool:
         read = pool.map(lambda offer: kind_of(offer.files[0]), unread)
         return kinds | {offer: kind for offer, kind in zip(unread, read, strict=True) if kind}
@@ -217,8 +207,7 @@ def catalogue(client: HubClient, reference: Reference, kind_of: KindReader) -> C
         title,
         tuple(offers),
         tuple(projectors),
-        one_file_named=len(offers) == 1
-        and bool(reference.quantization or names.is_gguf(reference.path)),
+        one_file_named=len(offers) == 1 and reference.names_a_model,
         others=tuple((offer.name, kind) for offer, kind in others.items() if kind != "projector"),
         card=card_of(
             revision.card_data, revision.tags, revision.last_modified, files.get("README.md")

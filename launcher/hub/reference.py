@@ -1,6 +1,7 @@
 """Understands the ways in which people name a model on the Hub."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote as percent_decode
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from launcher.common.parsing import unquote
 from launcher.models.names import is_gguf
 
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co", "www.hf.co")
+_NOT_OWNERS = ("datasets", "spaces", "collections")
 _NAME = r"\w[\w.-]{0,95}"
 _REPOSITORY = re.compile(
     rf"({_NAME}/{_NAME}?)(?:\.git)?(?:@([\w.-]+))?(?::([\w.-]+))?(?:/(.*))?", re.ASCII
@@ -29,14 +31,15 @@ class Reference(NamedTuple):
     quantization: str = ""
     url: str = ""
 
+    @property
+    def names_a_model(self) -> bool:
+        """Says whether it asks for a quantization or a file, rather than for a whole folder."""
+        return bool(self.quantization) or is_gguf(self.path)
+
 
 def _in_repository(text: str) -> Reference | None:
     match = _REPOSITORY.fullmatch(text.strip("/"))
-    if (
-        not match
-        or match[1].split("/")[0] in ("datasets", "spaces", "collections")
-        or is_gguf(match[1])
-    ):
+    if not match or match[1].split("/")[0] in _NOT_OWNERS or is_gguf(match[1]):
         return None
     revision, parts = match[2] or "main", (match[4] or "").split("/")
     if len(parts) > 1 and parts[0] in ("tree", "blob", "resolve", "raw"):
@@ -61,7 +64,7 @@ def parse_reference(text: str, endpoint: str = "") -> Reference | None:
     if not re.match(r"\w+://", value):
         return None if value.startswith("/") else _in_repository(value)
     found = None
-    try:
+    with suppress(ValueError):
         address = urlsplit(value)
         if address.scheme in ("http", "https") and address.hostname and address.port != 0:
             if address.hostname in _HUB_HOSTS:
@@ -70,8 +73,6 @@ def parse_reference(text: str, endpoint: str = "") -> Reference | None:
                 found = _in_repository(address.path.removeprefix(urlsplit(endpoint).path))
             elif is_gguf(address.path):
                 found = Reference(url=address._replace(fragment="").geturl())
-    except ValueError:
-        pass
     if not found:
         raise PreheatError(
             "That address is neither a model on the Hub nor a GGUF file. "

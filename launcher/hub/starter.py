@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -61,21 +62,15 @@ def _add_metadata(writer: gguf.GGUFWriter, sources: Path, config: dict[str, Any]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [
-            gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL
-            for i in range(len(tokens))
-        ]
-    )
-    writer.add_token_merges(
-        [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
-    )
+    control, normal = gguf.TokenType.CONTROL, gguf.TokenType.NORMAL
+    writer.add_token_types([control if i in special else normal for i in range(len(tokens))])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(
-        json.loads((sources / "tokenizer_config.json").read_bytes())["chat_template"]
-    )
+    tokenizer_config = json.loads((sources / "tokenizer_config.json").read_bytes())
+    writer.add_chat_template(tokenizer_config["chat_template"])
 
 
 def _convert(sources: Path, target: Path, report: Report) -> None:
@@ -95,12 +90,10 @@ def _convert(sources: Path, target: Path, report: Report) -> None:
         kind = gguf.GGMLQuantizationType.Q8_0
         writer.add_tensor(name, gguf.quantize(rows, kind), raw_dtype=kind)
         report("converting", position, weights.stat().st_size)
-    try:
+    with closing(writer):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-    finally:
-        writer.close()
 
 
 def fetch_starter(client: HubClient, target: Path, report: Report, stop: threading.Event) -> None:

@@ -20,16 +20,13 @@ def _suits_this_system(name: str) -> bool:
         rf"llama_cpp_python-{re.escape(ENGINE_VERSION)}-\w+-\w+-([\w.]+)\.whl", name
     )
     system = r"win_" if sys.platform == "win32" else r"(many)?linux\w*_"
-    return bool(
-        match
-        and any(re.fullmatch(system + platform.machine().lower(), t) for t in match[1].split("."))
-    )
+    tags = match[1].split(".") if match else []
+    return any(re.fullmatch(system + platform.machine().lower(), tag) for tag in tags)
 
 
 def find_wheel(client: HubClient, build: str) -> RemoteFile:
-    index = (
-        f"{os.environ.get('PREHEAT_ENGINE_INDEX', _INDEXES).rstrip('/')}/{build}/llama-cpp-python/"
-    )
+    indexes = os.environ.get("PREHEAT_ENGINE_INDEX", _INDEXES).rstrip("/")
+    index = f"{indexes}/{build}/llama-cpp-python/"
     with client.get(index, f"The index of {build} engines") as response:
         page = response.read().decode(errors="replace")
     for link in re.findall(r"""href=["']([^"']+)""", page):
@@ -44,9 +41,8 @@ def find_wheel(client: HubClient, build: str) -> RemoteFile:
                 "Try another build.",
                 "checksum",
             )
-        return RemoteFile(
-            name, url, client.measure(url, name).size or 0, checksum[1], ENGINE_VERSION
-        )
+        size = client.measure(url, name).size or 0
+        return RemoteFile(name, url, size, checksum[1], ENGINE_VERSION)
     raise PreheatError(
         f"There is no {build} build of engine {ENGINE_VERSION} for this system. Try another, "
         "such as vulkan.",

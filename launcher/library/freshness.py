@@ -38,7 +38,8 @@ class Freshness:
     def rescan_if_changed(self) -> None:
         if self._hung and not self._hung.answered.is_set():
             return
-        (look := _Look(self._changes, self._look_at_all)).start()
+        look = _Look(self._changes, self._look_at_all)
+        look.start()
         if not look.answered.wait(_PATIENCE_SECONDS):
             self._hung = look
         elif look.changed:

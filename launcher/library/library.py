@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -205,10 +206,9 @@ class Library:
             listed = self.rescan().models
             if not (known := self.at(model.key)) or known.problem:
                 raise PreheatError(f"{model.name} is not usable in the list. Add its folder first.")
+            alias = unquote(alias)
             self._names.change(
-                lambda entries: naming.with_alias(
-                    entries or (), known.name, unquote(alias), listed
-                ),
+                lambda entries: naming.with_alias(entries or (), known.name, alias, listed),
                 must_last=True,
             )
         self.rescan()
@@ -228,9 +228,8 @@ class Library:
         path = parse_path(text)
         if not os.path.exists(path):
             raise PreheatError(f"{path} does not exist. Check the spelling, or connect its drive.")
-        self._settings.update(
-            folders=tuple(dict.fromkeys((*self._settings.now.folders, str(path))))
-        )
+        folders = dict.fromkeys((*self._settings.now.folders, str(path)))
+        self._settings.update(folders=tuple(folders))
         return path
 
     def remove_folder(self, folder: str) -> None:
@@ -299,8 +298,6 @@ class Library:
         raise self.missing(text, "“preheat list” shows the names")
 
     def missing(self, name: str, hint: str) -> PreheatError:
-        from difflib import get_close_matches
-
         if other := next((m for m in self.listing.others if plain(m.name) == plain(name)), None):
             return PreheatError(not_a_model(name, other.facts.kind).message, "model-not-found")
         if any(plain(name) in map(plain, entry.names) for entry in self._names.entries or ()):
@@ -309,9 +306,8 @@ class Library:
                 f"it, or make “{name}” an alias of another model; {hint}.",
                 "model-not-found",
             )
-        close = get_close_matches(
-            name[:200], [model.name for model in self.listing.models], n=1, cutoff=0.5
-        )
+        listed = [model.name for model in self.listing.models]
+        close = get_close_matches(name[:200], listed, n=1, cutoff=0.5)
         guess = f" Did you mean “{close[0]}”?" if close else ""
         return PreheatError(f"There is no model “{name[:200]}”; {hint}.{guess}", "model-not-found")
 

@@ -93,7 +93,8 @@ class ChatFiles:
             except PreheatError as error:
                 self._notify(error.message)
             else:
-                found += [head] if head.id == path.stem else []
+                if head.id == path.stem:
+                    found.append(head)
         return sorted(found, key=lambda head: -head.at)
 
     def turns(self, head: Head) -> list[Turn]:

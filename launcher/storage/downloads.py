@@ -48,9 +48,8 @@ class DownloadFile:
             with locked(self._file.path):
                 stored = self._file.read() or StoredDownloads()
                 others = tuple(other for other in stored.unfinished if other.path != order.path)
-                stored = StoredDownloads(
-                    1, (*others, order) if unfinished else others, rate or stored.rate
-                )
+                orders = (*others, order) if unfinished else others
+                stored = StoredDownloads(unfinished=orders, rate=rate or stored.rate)
                 write_atomically(self._file.path, msgspec.json.encode(stored), private=True)
         except PreheatError as error:
             self._failed(error)

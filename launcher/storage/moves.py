@@ -108,7 +108,8 @@ class Moves:
     def settle(self) -> Journal:
         """Finishes a move that was cut off after its check, and undoes one from before."""
         if (stage := self.journal().stage) != "over":
-            with suppress(PreheatError, OSError), locked(self._path, 5 * (stage == "verified")):
+            patience = 5 if stage == "verified" else 0
+            with suppress(PreheatError, OSError), locked(self._path, patience):
                 self._conclude(self.journal())
         return self.journal()
 
@@ -125,9 +126,8 @@ class Moves:
                 self._conclude(self._file.read() or Journal())
                 if left := self.journal().superseded:
                     raise PreheatError(f"{min(left)} is left from an earlier move. Delete it.")
-                journal = Journal(
-                    "copying", tuple(replace(s, stamp=_stamp(s.source)) for s in steps)
-                )
+                stamped = tuple(replace(step, stamp=_stamp(step.source)) for step in steps)
+                journal = Journal("copying", stamped)
                 self._write(journal)
                 try:
                     self._copy(journal.steps, report, stop)

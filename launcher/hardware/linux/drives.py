@@ -38,7 +38,9 @@ def _nvme_class(disk: Path) -> str:
     # With multipath the disk hangs under a virtual subsystem, which links to its controllers.
     for place in (disk, *(path.resolve() for path in disk.parent.glob("nvme[0-9]*"))):
         if found := sysfs.narrowest_link(place, "max"):
-            return "nvme5" if found.rate > 10e9 else "nvme4" if found.rate > 5e9 else "nvme3"
+            if found.rate > 10e9:
+                return "nvme5"
+            return "nvme4" if found.rate > 5e9 else "nvme3"
     return "nvme3"
 
 
@@ -56,11 +58,8 @@ def _block_class(block: Path) -> str:
         if (step / "idVendor").exists():  # a USB SSD often claims to rotate, so that is not asked
             return "usb3" if (sysfs.number(step / "speed") or 0) >= 5000 else "usb2"
     model = sysfs.text(disk / "device/model") or ""
-    if (
-        "virtio" in str(disk)
-        or disk.name.startswith("xvd")
-        or re.search("Virtual|QEMU|VBOX", model)
-    ):
+    is_emulated = re.search("Virtual|QEMU|VBOX", model)
+    if "virtio" in str(disk) or disk.name.startswith("xvd") or is_emulated:
         return "virtual"
     if disk.name.startswith("loop"):
         return "unknown"

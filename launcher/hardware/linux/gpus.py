@@ -21,12 +21,13 @@ def _vendor(device: Path) -> str | None:
     return VENDORS.get(sysfs.number(device / "vendor") or 0)
 
 
+def _is_asleep(device: Path) -> bool:
+    return sysfs.text(device / "power/runtime_status") == "suspended"
+
+
 def nvidia_asleep(root: Path) -> bool:
     """Says whether asking NVML would wake a card that the system has powered down."""
-    return any(
-        _vendor(device) == "NVIDIA" and sysfs.text(device / "power/runtime_status") == "suspended"
-        for device in _cards(root)
-    )
+    return any(_vendor(device) == "NVIDIA" and _is_asleep(device) for device in _cards(root))
 
 
 def _link(device: Path, which: str) -> Link | None:
@@ -46,7 +47,7 @@ def _is_unified(device: Path, total: int | None) -> bool:
 
 
 def _read(device: Path) -> Gpu:
-    asleep = sysfs.text(device / "power/runtime_status") == "suspended"
+    asleep = _is_asleep(device)
 
     def sensor(name: str, scale: int) -> int | None:
         found = None if asleep else next(device.glob(f"hwmon/*/{name}"), None)

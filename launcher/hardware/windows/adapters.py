@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import POINTER, addressof, byref, c_uint32, c_void_p, cast, sizeof
-from typing import Any, NamedTuple
+from typing import Any
 
 from launcher.common.units import GIB
 from launcher.hardware.types import VENDORS, Gpu
@@ -18,11 +18,6 @@ _SOFTWARE = 2
 _ADAPTER_ADDRESS, _ADAPTER_TYPE = 6, 15
 _HYBRID_INTEGRATED = 1 << 5
 _PROCESS_QUERY_INFORMATION = 0x400
-
-
-class DisplayAdapter(NamedTuple):
-    luid: int
-    gpu: Gpu
 
 
 def _method(instance: c_void_p, place: int, *arguments: Any) -> int:
@@ -64,7 +59,7 @@ def _ask(luid: int, topic: int, answer: Any) -> bool:
     return False
 
 
-def _adapter(description: s.DXGI_ADAPTER_DESC1) -> DisplayAdapter:
+def _adapter(description: s.DXGI_ADAPTER_DESC1) -> tuple[int, Gpu]:
     luid = (description.AdapterLuid.HighPart & 0xFFFFFFFF) << 32 | description.AdapterLuid.LowPart
     at, flags = s.D3DKMT_ADAPTERADDRESS(), c_uint32()
     identity = f"luid-{luid:x}"
@@ -79,10 +74,11 @@ def _adapter(description: s.DXGI_ADAPTER_DESC1) -> DisplayAdapter:
         unified=bool(integrated) or description.DedicatedVideoMemory < GIB,
         driver_model="WDDM",
     )
-    return DisplayAdapter(luid, gpu)
+    return luid, gpu
 
 
-def adapters() -> list[DisplayAdapter]:
+def adapters() -> list[tuple[int, Gpu]]:
+    """Returns each adapter with its LUID."""
     try:
         return [_adapter(description) for description in list(_descriptions())]
     except OSError:

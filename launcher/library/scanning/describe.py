@@ -121,9 +121,8 @@ class Describer:
             text = f"Its projector is missing or cannot be used, so images are refused. {advice}"
             preset = replace(preset, caveats=(*preset.caveats, Caveat(text)))
         try:
-            model = replace(
-                model, adapters=tuple(self._adapter(p, model) for p in candidate.adapters)
-            )
+            adapters = tuple(self._adapter(path, model) for path in candidate.adapters)
+            model = replace(model, adapters=adapters)
             if model.facts.kind == "chat":
                 chosen = candidate.prompting.chosen_template(model.facts.template)
                 preset = replace(preset, go_template=chosen)

@@ -94,7 +94,8 @@ class _Layers:
                 return msgspec.convert(data.decode(), shape)
             return msgspec.json.decode(data, type=shape)
         except _FAULTS:
-            self._unreadable += [what] if what else []
+            if what:
+                self._unreadable.append(what)
             return otherwise
 
     def prompting(self, config: _Config) -> Prompting:

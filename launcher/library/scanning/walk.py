@@ -62,7 +62,8 @@ def _files(top: str, stamps: Stamps) -> Iterator[str | Notice]:
         for entry in entries:
             try:
                 if entry.is_dir():
-                    pending += [] if _SKIPPED.search(entry.path) else [entry.path]
+                    if not _SKIPPED.search(entry.path):
+                        pending.append(entry.path)
                     continue
             except OSError as error:
                 if error.errno == errno.ELOOP and not names.is_gguf(entry.name):
@@ -74,7 +75,9 @@ def _origin(path: str, top: str) -> str:
     """Stores file a model under owner/repository, and the Hub's cache under models--owner--…."""
     folders = path[len(top) :].strip(os.sep).split(os.sep)[:-1]
     cached = [name.split("--", 2)[1:] for name in folders if name.startswith("models--")]
-    return names.printable("/".join(cached[0] if cached else folders[:2] if folders[1:] else ()))
+    if cached:
+        return names.printable("/".join(cached[0]))
+    return names.printable("/".join(folders[:2])) if len(folders) > 1 else ""
 
 
 def _ollama_models(store: Path, stamps: Stamps) -> Iterator[Candidate | Notice | None]:
