@@ -20,7 +20,7 @@ def digest(*parts: object) -> str:
 
 
 class DiskCache(Generic[T]):
-    """One file per key. An entry that cannot be read or written is simply a miss."""
+    """Keeps one file per key. An entry that cannot be read or written is simply a miss."""
 
     def __init__(self, folder: Path, kind: type[T]) -> None:
         self._folder = folder

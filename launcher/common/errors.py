@@ -4,7 +4,7 @@ import errno
 
 
 class PreheatError(Exception):
-    """A failure whose message names the cause and the next step.
+    """Reports a failure whose message names the cause and the next step.
 
     `code` is a stable word for programs; the message is for people. A `lasting` failure is known
     to recur for as long as the model's file, its settings and the engine are the same.

@@ -50,7 +50,7 @@ def _readings(digits: str) -> list[float]:
 
 def _meant(text: str, digits: str, sensible: Callable[[float], bool]) -> float | None:
     """Applies the one rule for every field. Of two readings it takes the one that makes sense
-    there, and refuses if both do. None if this is no number."""
+    there, and refuses if both do. It returns None if this is no number."""
     readings = _readings(digits.strip())
     likely = list(filter(sensible, readings)) or readings[-1:]
     if len(likely) > 1:

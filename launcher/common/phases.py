@@ -40,14 +40,14 @@ PHASE_MEANINGS = {
 
 
 class Fetch(Struct, frozen=True):
-    """Fresh memory that other cores faulted in for a load."""
+    """Counts the fresh memory that other cores faulted in for a load."""
 
     size: int = 0
     seconds: float = 0.0  # of all those cores together
 
 
 class LoadTimes(Struct, frozen=True):
-    """One load, in seconds. `prepare` is kept as its three parts, which scale differently."""
+    """Times one load, in seconds. `prepare` is kept as three parts, which scale differently."""
 
     runtime: float = 0.0
     vocabulary: float = 0.0

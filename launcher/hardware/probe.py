@@ -111,7 +111,7 @@ class Hardware:
 
     @cached_property
     def _fast_cores(self) -> list[tuple[int, ...]]:
-        """The logical processors of each performance core. Empty if all cores are alike."""
+        """Lists the logical processors of each performance core, or none if all are alike."""
         return self._platform.fast_cores()
 
     def cpus(self) -> tuple[int, ...]:

@@ -74,7 +74,7 @@ class Link(Struct, frozen=True):
 
 
 class Holder(Struct, frozen=True):
-    """A program with memory on a GPU."""
+    """Describes a program with memory on a GPU."""
 
     pid: int
     name: str

@@ -23,7 +23,7 @@ _LONGEST = 4096
 
 
 class Reference(NamedTuple):
-    """A repository and perhaps a part of it, or else the `url` of a file elsewhere."""
+    """Names a repository and perhaps a part of it, or else the `url` of a file elsewhere."""
 
     repository: str = ""
     revision: str = "main"

@@ -97,7 +97,7 @@ def or_placeholder(read: Callable[[T], str]) -> Callable[[T], str]:
 
 
 class InlineImages:
-    """The images of one request. Only inline ones: nothing is fetched, and no path is opened."""
+    """Collects one request's inline images. Nothing is fetched, and no path is opened."""
 
     def __init__(self) -> None:
         self.images: dict[str, bytes] = {}
@@ -170,7 +170,7 @@ class _EarlierCall(Struct):
 
 
 class ChatMessage(Struct):
-    """A message of OpenAI's chat completions, or of Ollama's chat."""
+    """Holds a message of OpenAI's chat completions, or of Ollama's chat."""
 
     role: str
     content: Any = None

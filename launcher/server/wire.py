@@ -138,8 +138,8 @@ Framing = Literal["lines", "data", "events"]
 
 
 class Stream(Response):
-    """A JSON object on each line, or server-sent events: as `data` that ends in [DONE], or as
-    `events` that are named by their type. `failure` words an error as the last item.
+    """Sends a JSON object on each line, or server-sent events: as `data` that ends in [DONE], or
+    as `events` that are named by their type. `failure` words an error as the last item.
 
     Starlette's own streaming response would compete with `Submission` for the disconnect message.
     """

@@ -33,7 +33,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
 
 
 class Head(Struct, frozen=True):
-    """A file's first line, so that a list of chats reads little."""
+    """This is a file's first line, so that a list of chats reads little."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     title: str = ""

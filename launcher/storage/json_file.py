@@ -17,7 +17,7 @@ _COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?\*/|(?P<string>"(?:\\.|[^"\\])
 
 
 class BadKeyError(Exception):
-    """A fault in well-formed JSON. The key leads to its line."""
+    """Reports a fault in well-formed JSON. The key leads to its line."""
 
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(f"“{key}” {cause}")
@@ -66,7 +66,7 @@ def _line_of(key: str, text: str) -> int | None:
 
 
 class JsonFile(Generic[T]):
-    """A file that is parsed again only when it has changed. It is never moved or replaced here."""
+    """Parses a file again only when it has changed. The file is never moved or replaced here."""
 
     def __init__(self, path: Path, convert: Callable[[Any], T]) -> None:
         self.path = path

@@ -43,7 +43,7 @@ class Journal(msgspec.Struct, frozen=True):
 
     @property
     def superseded(self) -> set[str]:
-        """Files that have been moved, but could not be deleted yet."""
+        """Returns the files that have been moved, but could not be deleted yet."""
         arrived = self.stage == "verified" and all(os.path.exists(s.target) for s in self.steps)
         return {step.source for step in self.steps if arrived and not step.shared}
 

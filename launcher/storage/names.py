@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 class NameEntry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A name, and the model as it was last seen."""
+    """Holds a name, and the model as it was last seen."""
 
     name: str
     key: str

@@ -88,7 +88,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def conversation_room(self) -> int:
-        """The bytes that saved conversations may take."""
+        """Returns the bytes that saved conversations may take."""
         return self.conversations_limit_bytes if self.resume_conversations else 0
 
     @property

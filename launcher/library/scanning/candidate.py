@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """Something that kept part of a root from being read."""
+    """Says what kept part of a root from being read."""
 
     text: str
 

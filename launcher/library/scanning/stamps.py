@@ -10,7 +10,7 @@ _CLOCK_GRAIN_NS = 30_000_000  # two changes within this may get the same time
 
 
 class Stamps:
-    """The state of each folder and file that a scan rested on, from before it was read."""
+    """Keeps the state of each folder and file that a scan rested on, from before it was read."""
 
     def __init__(self) -> None:
         self._states: dict[str, tuple[int, ...] | None] = {}

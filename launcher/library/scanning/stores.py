@@ -14,7 +14,7 @@ from launcher.models.model import FOLDER, OLLAMA
 
 
 class Root(NamedTuple):
-    """A place to look. Only one that the user named is `required`, and missed when it is gone."""
+    """Names a place to look. Only one that the user named is `required`, and missed if gone."""
 
     path: Path
     source: str = FOLDER

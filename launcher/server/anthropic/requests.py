@@ -72,11 +72,8 @@ def _turns(message: _Message, inline_images: InlineImages) -> Iterator[Json]:
     # Claude Code puts a PDF that a tool has read beside that tool's result.
     content = _text_of(message.content, inline_images, in_result=bool(results))
     if content or not results:
-        yield {
-            "role": fields.role_of(message.role),
-            "content": content,
-            **fields.non_empty(optional),
-        }
+        role = fields.role_of(message.role)
+        yield {"role": role, "content": content, **fields.non_empty(optional)}
 
 
 def _is_hosted(tool: Json) -> bool:

@@ -26,7 +26,7 @@ def _id(prefix: str) -> str:
 
 
 class _Events:
-    """A response as its stream of events. The last one holds the whole."""
+    """Gives a response as its stream of events. The last one holds the whole."""
 
     def __init__(self, submission: Submission, body: Responding) -> None:
         self._submission = submission

@@ -74,6 +74,6 @@ def earlier_load_key(model: Model, options: EngineOptions) -> str:
 
 
 class _Printed(str):
-    """A text that prints without quotes."""
+    """This text prints without quotes."""
 
     __repr__ = str.__str__
