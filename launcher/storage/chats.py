@@ -33,7 +33,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
 
 
 class Head(Struct, frozen=True):
-    """A file's first line, so that a list of chats reads little."""
+    """This is a file's first line, so that a list of chats reads little."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     title: str = ""
@@ -93,7 +93,8 @@ class ChatFiles:
             except PreheatError as error:
                 self._notify(error.message)
             else:
-                found += [head] if head.id == path.stem else []
+                if head.id == path.stem:
+                    found.append(head)
         return sorted(found, key=lambda head: -head.at)
 
     def turns(self, head: Head) -> list[Turn]:
