@@ -111,7 +111,7 @@ def test_a_tool_call_and_its_result_make_the_round_trip(add_model, openai_client
         **request, messages=HELLO, tool_choice="required", stream=stream
     )
     choices = [chunk.choices[0] for chunk in reply] if stream else reply.choices
-    (call,) = (choices[0].delta if stream else choices[0].message).tool_calls
+    (call,) = (choices[1].delta if stream else choices[0].message).tool_calls  # after the role
     assert (call.function.name, choices[-1].finish_reason) == ("weather", "tool_calls")
     assert json.loads(call.function.arguments)["city"] in ("Oslo", "東京")
     history = [
