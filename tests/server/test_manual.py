@@ -4,10 +4,14 @@ import sys
 
 import pytest
 
+from launcher.chat.requests import CheckedSampling
+
 pytestmark = pytest.mark.engine
 
 
-def test_the_manual_s_python_set_ups_run(starter, url, pytestconfig):
+def test_the_manual_s_python_set_ups_run(app, starter, url, pytestconfig):
+    # The set-ups limit no reply, and by chance so small a model can ramble for minutes.
+    app.settings.update(sampling={starter.path: CheckedSampling(temperature=0)})
     page = (pytestconfig.rootpath / "docs/endpoint.md").read_text("utf-8")
     scripts = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(scripts) == 3
@@ -19,4 +23,4 @@ def test_the_manual_s_python_set_ups_run(starter, url, pytestconfig):
             "-c",
             script.replace("http://127.0.0.1:11435", url),
         ]
-        assert subprocess.check_output(command).strip()
+        assert b"Paris" in subprocess.check_output(command)
