@@ -51,8 +51,10 @@ class Recorder:
         self._run = time.time()
         self.refused: Signal[[RequestRecord, PreheatError]] = Signal()
         self.transitioned: Signal[[Transition]] = Signal()
-        supervisor.started.connect(lambda: self._later(self._started))
-        supervisor.loaded.connect(lambda resident: self._later(self._loaded, resident, time.time()))
+        supervisor.started.connect(self._started)
+        supervisor.loaded.connect(
+            lambda resident: self._later(self._loaded, resident, time.time(), self._at_start)
+        )
         supervisor.unloaded.connect(
             lambda target, reason: self._later(self._unloaded, target, reason, time.time())
         )
@@ -102,16 +104,18 @@ class Recorder:
         self.transitioned.emit(transition)
 
     def _started(self) -> None:
+        """Reads the CPU at once, because the recorder's thread may get to this load much later."""
         self._at_start = self._rivals.read()
 
-    def _loaded(self, resident: Resident, at: float) -> None:
+    def _loaded(self, resident: Resident, at: float, at_start: CpuReading | None) -> None:
         if resident.buffers.devices:
             self._hardware.gpus(0)  # the link is still awake, so its width can be believed
         self._paging.look_at(resident)
         self._learning.note_compiled(resident)
         threads = resident.plan.command.options.threads
-        disturbed = self._at_start and self._rivals.took_a_core(self._at_start, threads)
-        time.sleep(_GRACE_SECONDS)
+        disturbed = at_start and self._rivals.took_a_core(at_start, threads)
+        if time.time() - at < _GRACE_SECONDS:  # pausing for older loads would build a backlog
+            time.sleep(_GRACE_SECONDS)
         self._transition(Transition(at, resident.target.model.name, "load", resident.reason))
         if not disturbed:
             self._learning.add_load(resident)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import psutil
@@ -149,6 +150,19 @@ def test_a_busy_program_is_named_and_its_replies_and_loads_teach_nothing(app, sl
     assert (
         f"Another program is using the CPU: {psutil.Process(hogs[0].pid).name()}" in cause.sentence
     )
+
+
+@pytest.mark.alone
+def test_a_load_is_judged_by_its_own_moment_when_the_recorder_is_behind(app, slow, hogs):
+    app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus())))
+    caught_up = threading.Event()
+    app._recorder._later(caught_up.wait, 60)
+    ask(app, slow)
+    for process in hogs:
+        psutil.Process(process.pid).suspend()
+    caught_up.set()
+    app.telemetry.flush()
+    assert app._learning.calibration.loads == ()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it keeps no account of ended workers")
