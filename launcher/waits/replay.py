@@ -60,14 +60,14 @@ class Alternative(NamedTuple):
         amount = amount or (
             f"{abs(held) / 3600:,.0f} h" if abs(held) >= 3600 else about_text(abs(held))
         )
-        memory = f"{amount} {'more' if held > 0 else 'less'}" if abs(held) >= 1 else "no more"
+        memory = f"{amount} {'more' if held > 0 else 'less'} of" if abs(held) >= 1 else "no more"
         waits = f"would have {'saved' if held > 0 else 'added'} no load"
         if loads or abs(self.seconds_saved) >= _WORTH_SECONDS:
             waits = (
                 f"would have {'saved' if self.seconds_saved > 0 else 'added'} "
                 f"{about_text(abs(self.seconds_saved))} of waiting in {counted(abs(loads), 'load')}"
             )
-        return f"{waits}, with {memory} of held memory."
+        return f"{waits}, with {memory} held memory."
 
 
 class _Memory:
