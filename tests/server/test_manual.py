@@ -11,7 +11,7 @@ pytestmark = pytest.mark.engine
 
 def test_the_manual_s_python_set_ups_run(app, starter, url, pytestconfig):
     # The set-ups limit no reply, and by chance so small a model can ramble for minutes.
-    app.settings.update(sampling={starter.path: CheckedSampling(temperature=0)})
+    app.selection.set_defaults(starter, "", CheckedSampling(temperature=0))
     page = (pytestconfig.rootpath / "docs/endpoint.md").read_text("utf-8")
     scripts = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(scripts) == 3
