@@ -188,15 +188,17 @@ def test_a_bad_file_is_never_used(app, model, damage):
     assert_sound(app, model, again)
 
 
-@pytest.mark.parametrize("obstacle", ["switched off", "over the limit", "unwritable", "too short"])
-def test_an_unload_does_not_depend_on_saving(app, model, obstacle):
+@pytest.mark.parametrize("obstacle", ["switched off", "over the limit", "unwritable", "no gain"])
+def test_an_unload_does_not_depend_on_saving(app, model, obstacle, monkeypatch):
     app.settings.update(
         resume_conversations=obstacle != "switched off",
         conversations_limit_bytes=1000 if obstacle == "over the limit" else 2**30,
     )
     if obstacle == "unwritable":
         app.profile.conversations.write_text("")
-    ask(app, model, [5] if obstacle == "too short" else LONG, 1)
+    if obstacle == "no gain":  # the drive is so slow that reading the prompt again is quicker
+        monkeypatch.setattr(app.forecasts, "read_rate", lambda _: 1.0)
+    ask(app, model, LONG, 1)
     unload(app)
     assert (app.conversations.size(), last_status(app).failure) == (0, None)
 

@@ -23,6 +23,8 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.engine
 STORY = "A long conversation. " * 60
+# A watch sees the whole machine, and with it the games of tests in other processes.
+GAME = f"quest-{os.getpid()}.py"
 
 
 @contextmanager
@@ -69,24 +71,24 @@ def test_programs_are_found_by_name_file_or_folder_and_not_by_what_they_open(tmp
 def test_a_listed_program_gets_the_machine_and_the_conversation_survives(app, add_model, tmp_path):
     kept, timed = (app.library.resolve(add_model(name, shapes.SLOW)) for name in ("a", "b"))
     app.library.rescan()
-    app.settings.update(step_aside=True, step_aside_for=("quest.py",), standby=False)
+    app.settings.update(step_aside=True, step_aside_for=(GAME,), standby=False)
     clock = Clock(app)
     app.start()
     app.residents.keep(kept)
     ask(app, timed)
     ask(app, kept, STORY)
-    with playing(tmp_path / "quest.py"):
-        assert clock.look() == "quest.py"
-        assert clock.look(100) == "quest.py"
+    with playing(tmp_path / GAME):
+        assert clock.look() == GAME
+        assert clock.look(100) == GAME
         assert app.residents.snapshot.holdings == ()
-        assert str(last_status(app).reason) == "quest.py started"
+        assert str(last_status(app).reason) == f"{GAME} started"
         if app.hardware.evict(kept.files):
             wait_for(
                 lambda: (
                     app._caching.wake() or app.hardware.cached(kept.files).size >= kept.size_bytes
                 )
             )
-    assert clock.look(3) == "quest.py"
+    assert clock.look(3) == GAME
     assert clock.look(10) is None
     warm(app, kept), warm(app, timed)
     again = ask(app, kept, STORY).finished
@@ -97,25 +99,25 @@ def test_a_listed_program_gets_the_machine_and_the_conversation_survives(app, ad
 def test_a_long_read_into_the_page_cache_does_not_delay_it(app, tiny, tmp_path, monkeypatch):
     reading, over = threading.Event(), threading.Event()
     monkeypatch.setattr(CacheKeeper, "tend", lambda *_: reading.set() or over.wait(60))
-    app.settings.update(step_aside=True, step_aside_for=("quest.py",), keep_cached=True)
+    app.settings.update(step_aside=True, step_aside_for=(GAME,), keep_cached=True)
     app.start()
     assert reading.wait(60)
-    with playing(tmp_path / "quest.py"):
+    with playing(tmp_path / GAME):
         wait_for(lambda: app.residents.snapshot.aside_for, 30)
         over.set()
 
 
 def test_the_card_can_be_taken_back_and_the_switch_is_obeyed(app, tmp_path):
-    app.settings.update(step_aside_for=("quest.py",))
+    app.settings.update(step_aside_for=(GAME,))
     clock = Clock(app)
-    with playing(tmp_path / "quest.py"):
+    with playing(tmp_path / GAME):
         assert clock.look() is None
         app.settings.update(step_aside=True)
-        assert clock.look() == "quest.py"
+        assert clock.look() == GAME
         app.settings.update(step_aside=False)
         assert clock.look() is None
         app.settings.update(step_aside=True)
-        assert clock.look() == "quest.py"
+        assert clock.look() == GAME
         app.aside.come_back()
         assert clock.look(20) is None
 
