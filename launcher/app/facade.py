@@ -9,6 +9,7 @@ from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.app.watches.aside import AsideWatch
 from launcher.app.watches.files import FileWatch
+from launcher.app.watches.idle import IdleWatch
 from launcher.app.watches.loop import WatchLoop
 from launcher.app.watches.memory import MemoryWatch
 from launcher.app.watches.page_cache import PageCacheWatch
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from launcher.app.tasks.engines import Engines
     from launcher.app.tasks.measuring.measurement import Measurement
     from launcher.app.tasks.model_files import ModelFiles
+    from launcher.app.tasks.previews import Previews
     from launcher.app.tasks.remedies import Remedies
     from launcher.app.tasks.remote import RemoteModels
 
@@ -81,7 +83,7 @@ class Preheat:
         self._supervisor = supervisor = Supervisor(self._planner)
         self._paging = paging = PagingWatch(supervisor, hardware)
         self._recorder = Recorder(supervisor, self._history, learning, hardware, paging)
-        self.telemetry = Telemetry(self._history, self._recorder, learning)
+        self.telemetry = Telemetry(self._history, self._recorder, learning, settings)
         self.selection = Selection(settings, library, lambda: supervisor.snapshot)
         self.abilities = Abilities(self._dry_runs, self.selection.tuning_of)
         self._started = False
@@ -104,6 +106,16 @@ class Preheat:
         self._caching = WatchLoop((self._page_cache,))  # apart, as a game cannot wait for its read
         self.profile_watch = ProfileWatch(settings, library, learning)
         self._following = WatchLoop((self.profile_watch,))  # apart, as it looks more often
+        self._idle = IdleWatch(
+            self.residents,
+            settings,
+            hardware,
+            learning,
+            lambda: self.measurement,
+            profile.data / "measured",
+        )
+        self._idling = WatchLoop((self._idle,))  # apart, as a measurement takes a minute
+        settings.changed.connect(self._idling.wake)
         self.conversations.cleared.connect(lambda: supervisor.post(Forget()))
         for signal in (settings.changed, supervisor.loaded, supervisor.departed, self.aside.held):
             signal.connect(self._watches.wake)
@@ -144,6 +156,12 @@ class Preheat:
             self.forecasts,
             self.telemetry,
         )
+
+    @cached_property
+    def previews(self) -> "Previews":
+        from launcher.app.tasks.previews import Previews
+
+        return Previews(self.selection, self.residents, self.forecasts)
 
     @cached_property
     def engines(self) -> "Engines":
@@ -204,10 +222,13 @@ class Preheat:
         self._watches.start()
         self._caching.start()
         self._following.start()
+        self._idling.start()
 
     def close(self) -> None:
         self.library.close()
         self.downloads.close()
+        self._idle.interrupt()
+        self._idling.close()
         self._page_cache.close()
         self._following.close()
         self._caching.close()

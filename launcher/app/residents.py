@@ -21,7 +21,7 @@ from launcher.residency.policy import events
 from launcher.residency.policy.target import Needs, Target
 from launcher.residency.process.job import Job, Outcome
 from launcher.residency.process.supervisor import Supervisor
-from launcher.residency.status import Snapshot, Stage, Status
+from launcher.residency.status import RunningRequest, Snapshot, Stage, Status
 from launcher.storage.settings import Settings, SettingsFile
 from launcher.telemetry.paging import PagingWatch
 from launcher.waits.reasons import Reason, Why
@@ -127,7 +127,7 @@ class Residents:
         exactly: Tuning | None = None,
     ) -> Job:
         """Loads the model if no resident satisfies the request. Without `work` that is all."""
-        text_only = False
+        text_only, client = False, self._settings.now.name_of_client(client)
         if isinstance(work, Generate):
             work = self._selection.with_defaults(model, work)
             text_only = not work.images
@@ -144,8 +144,12 @@ class Residents:
         self._supervisor.submit(job, reason, keep_alive, warm_up)
         return job
 
-    def cancel(self, job: Job) -> None:
-        self._supervisor.post(events.Cancel(job.id))
+    def cancel(self, request: Job | RunningRequest) -> None:
+        self._supervisor.cancel(request.id)
+
+    def running(self) -> list[RunningRequest]:
+        """Returns the requests that wait or are being answered now, the oldest first."""
+        return self._supervisor.running()
 
     def keep(self, model: Model) -> None:
         """Turns Keep warm on. Doing so again retries a load that failed."""

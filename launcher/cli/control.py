@@ -16,11 +16,12 @@ from launcher.common.parsing import (
     parse_path,
     unquote,
 )
-from launcher.common.units import countdown_text, counted, size_text
+from launcher.common.units import countdown_text, counted, seconds_text, size_text
 from launcher.forecast.advice.wording import listed
 from launcher.models.names import printable
 from launcher.server.control.client import order
 from launcher.storage.profile import Profile
+from launcher.waits.wording import countdown_words
 
 Report = dict[str, Any]
 
@@ -47,9 +48,15 @@ def _stay(model: Report) -> str:
     return "kept warm" if model["keep_warm"] else ""
 
 
+def _request_row(request: Report) -> tuple[str, ...]:
+    now = countdown_words(request["phase"], request["progress"], request["seconds_left"])
+    waited = seconds_text(request["waited_seconds"])
+    return str(request["id"]), request["client"], request["model"], waited, now
+
+
 @command_line.command("status")
 def status(as_json: JsonOption = False) -> None:
-    """Shows the models of the running window or “serve”."""
+    """Shows the models and the requests of the running window or “serve”."""
     (report,) = order(Profile.current(), "status")
     if as_json:
         print_json(report)
@@ -70,6 +77,9 @@ def status(as_json: JsonOption = False) -> None:
         for model in report["models"]
     ]
     table(("Model", "State", "Stays", "Context", "RAM", "GPU"), rows, right=(3, 4, 5))
+    if requests := report.get("requests"):
+        say("")
+        table(("Request", "Client", "Model", "Waited", "Now"), list(map(_request_row, requests)))
     for model in report["models"]:
         if model["error"]:
             say(f"\n{model['name']}: {model['error'].removeprefix(model['name'] + ': ')}")

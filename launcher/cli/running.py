@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from launcher.app.tasks.bench import Bench
+from launcher.app.tasks.bench import PASS_LABELS, Bench
 from launcher.cli.core import core
 from launcher.cli.options import (
     ContextOption,
@@ -28,20 +28,17 @@ from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
 from launcher.common.units import seconds_text, speed_text
 from launcher.forecast.advice.wording import aside_sentence
 from launcher.server.service import Server
+from launcher.waits.first_request import first_request_sentence
 from launcher.waits.records import RequestRecord
-
-_PASS_LABELS = {"cold": "Cold", "cached": "Cached", "no_warmup": "No warm-up"}
+from launcher.waits.wording import sentences
 
 
 def _describe(record: RequestRecord) -> str:
     timing = f"first token in {seconds_text(record.ttft)}"
     if record.tokens_per_second:
         timing += f", {speed_text(record.tokens_per_second)} tokens/s"
-    cause = f" {record.cause.sentence}" if record.cause else ""
-    return (
-        f"{record.client} → {record.model}: "
-        f"{record.outcome if record.ttft is None else timing}.{cause}"
-    )
+    ending = record.outcome if record.ttft is None else timing
+    return " ".join([f"{record.client} → {record.model}: {ending}.", *sentences(record)])
 
 
 @command_line.command("serve")
@@ -114,7 +111,7 @@ def _print_bench(result: Bench) -> None:
         "Forecast cached": result.forecast.cached_phases,
     }
     columns |= {
-        _PASS_LABELS[name]: record.phases for name, record in result.passes.items() if record
+        PASS_LABELS[name]: record.phases for name, record in result.passes.items() if record
     }
     rows = [
         (
@@ -132,16 +129,16 @@ def _print_bench(result: Bench) -> None:
     )
     rows.append(("Load", *map(seconds_text, loads)))
     rows.append(("First token", "", "", *(seconds_text(record.ttft) for record in records)))
-    steady = result.steady
     say(f"{result.model.name}\n")
     table(("", *columns), rows, right=range(1, len(columns) + 1))
     say(
-        f"\nSteady, over {steady.steady_count} requests: median "
-        f"{seconds_text(steady.steady_median)}, "
-        f"95th percentile {seconds_text(steady.steady_p95)}, "
-        f"{speed_text(steady.tokens_per_second)} tokens/s."
+        f"\nSteady, over {len(result.steady)} requests: median "
+        f"{seconds_text(result.steady_median)}, "
+        f"95th percentile {seconds_text(result.steady_p95)}, "
+        f"{speed_text(result.tokens_per_second)} tokens/s."
     )
-    say("\n".join([steady.sentence, *result.notes]))
+    comparison = first_request_sentence(records[0].wait, result.steady_median)
+    say("\n".join([comparison, *result.notes]))
 
 
 @command_line.command("bench")

@@ -24,6 +24,9 @@ PHASE_LABELS = {
     "restore": "Restore",
     "prefill_disk": "Prompt: disk",
     "prefill": "Prompt",
+    "images": "Images",
+    "busy": "Busy CPU",
+    "off_card": "Off the card",
 }
 PHASE_MEANINGS = {
     "queue": "Waiting for other requests",
@@ -36,6 +39,9 @@ PHASE_MEANINGS = {
     "restore": "Restoring a saved conversation",
     "prefill_disk": "Waiting for the drive to deliver experts while reading the prompt",
     "prefill": "Reading the prompt",
+    "images": "Looking at images",
+    "busy": "Losing time to other programs that had the CPU",
+    "off_card": "Losing time to memory that was off the card, or to a card that was held back",
 }
 
 

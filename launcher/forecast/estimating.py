@@ -1,15 +1,13 @@
 """A whole forecast: from the inputs to memory, to time, and to advice."""
 
-from msgspec.structs import replace
-
 from launcher.forecast.advice.warnings import Adviser, about_failure
 from launcher.forecast.estimate import Advice, Estimate
 from launcher.forecast.inputs import Inputs
 from launcher.forecast.memory.fit import Fit
 from launcher.forecast.sizing import engine_options, fit_of, neighbours_of
 from launcher.forecast.time.speed import Pace
-from launcher.forecast.timing import load_of, pace_of
-from launcher.models.layout import EngineOptions, Placement
+from launcher.forecast.timing import load_of, pace_of, pace_on_card
+from launcher.models.layout import EngineOptions
 from launcher.models.tuning import Tuning
 
 
@@ -38,11 +36,8 @@ def _warnings(
 ) -> tuple[Advice, ...]:
     if inputs.failure:
         return (about_failure(inputs.failure, tuning),)
-    facts, context = inputs.model.facts, found.buffers.context
-    unspilled = None
-    if found.cards:
-        on_one_card = Placement((found.cards[0].name,), (len(facts.weights.dense) + 1,))
-        unspilled = pace_of(inputs, found, replace(options, placement=on_one_card))
+    context = found.buffers.context
+    unspilled = pace_on_card(inputs, found, options) if found.cards else None
     speed, full_speed = (one.generation(context) if one else None for one in (pace, unspilled))
     adviser = Adviser(inputs, tuning, found, options.streams_experts, speed, full_speed)
     return tuple(adviser.warnings())

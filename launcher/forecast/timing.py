@@ -1,6 +1,7 @@
 """The second step of a forecast: how long a load takes, and how fast the model then runs."""
 
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,6 +9,8 @@ from msgspec.structs import replace
 from launcher.common.cache import digest
 from launcher.common.units import rate_text
 from launcher.forecast.inputs import Inputs
+from launcher.forecast.machine.cards import identify
+from launcher.forecast.machine.machine import Card
 from launcher.forecast.machine.rates import card_rates, ram_rates
 from launcher.forecast.memory.fit import Fit, fit_at, in_ram
 from launcher.forecast.memory.footprint import longest_context
@@ -22,9 +25,10 @@ from launcher.forecast.time.load import (
     workload_of,
 )
 from launcher.forecast.time.load_key import load_key
+from launcher.forecast.time.prompt_pace import PromptPace
 from launcher.forecast.time.samples import Workload
-from launcher.forecast.time.speed import Pace, traffic_of
-from launcher.models.layout import EngineOptions
+from launcher.forecast.time.speed import Pace, learn_prompt_pace, traffic_of
+from launcher.models.layout import EngineOptions, Placement
 from launcher.models.tuning import CONTEXT_STEP, Tuning
 
 _CURVE_FROM, _CURVE_STEPS_PER_DOUBLING = 512, 3
@@ -124,7 +128,28 @@ def pace_of(inputs: Inputs, found: Fit, options: EngineOptions) -> Pace | None:
         reads_ahead=options.streams_experts,
         disk_rate=inputs.disk.rate,
         batch=options.batch_tokens,
+        own_replies=() if inputs.machine.imagined or short else learned.own_replies(traffic),
     )
+
+
+def prompt_pace_of(inputs: Inputs, found: Fit, options: EngineOptions) -> PromptPace:
+    """A remote card has no rates, so there only earlier prompts give a pace."""
+    if pace := pace_of(inputs, found, options):
+        return pace.prompt_pace
+    if inputs.model.facts.kind != "chat":  # its inputs do not attend to each other
+        return PromptPace(per_attended_token=0.0)
+    traffic = traffic_of(inputs.model.facts, options.placement)
+    return learn_prompt_pace(PromptPace(), inputs.learned.own_replies(traffic))
+
+
+def pace_on_card(inputs: Inputs, found: Fit, options: EngineOptions) -> Pace | None:
+    """Returns the pace if all of the model were on the first card, even one that is unused."""
+    machine = inputs.machine
+    unused = (Card(name="GPU", label=n, spec=identify(n, None)) for n in machine.unused_gpus)
+    if (card := next(chain(found.cards, machine.cards, unused), None)) is None:
+        return None
+    placement = Placement((card.name,), (len(inputs.model.facts.weights.dense) + 1,))
+    return pace_of(inputs, replace(found, cards=(card,)), replace(options, placement=placement))
 
 
 def curve_of(inputs: Inputs, tuning: Tuning) -> list[Point]:

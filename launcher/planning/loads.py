@@ -21,7 +21,14 @@ from launcher.forecast.memory.placement import excess, usable_cards
 from launcher.forecast.memory.room import RAM, Demand, Room, capacity_of, within
 from launcher.forecast.sizing import demand_of, engine_options, fit_of, streaming_of
 from launcher.forecast.time.speed import traffic_of
-from launcher.forecast.timing import bytes_to_read, filled_bytes, kernels_of, load_of
+from launcher.forecast.timing import (
+    bytes_to_read,
+    filled_bytes,
+    kernels_of,
+    load_of,
+    pace_on_card,
+    prompt_pace_of,
+)
 from launcher.hardware.probe import Hardware
 from launcher.library.library import Library
 from launcher.models.layout import REMOTE, Buffers, EngineOptions
@@ -164,6 +171,8 @@ class LoadPlanner:
             fit=found,
             drive=inputs.drive,
             machine=sizing.inputs.machine,
+            prompt_pace=prompt_pace_of(inputs, found, options),
+            pace_on_card=pace_on_card(inputs, found, options),
             is_reduced=is_reduced,
             first_use_of=kernels_of(inputs, found) if forecast.first_use else None,
         )

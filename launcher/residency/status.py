@@ -11,6 +11,8 @@ from launcher.forecast.machine.machine import Card, Machine
 from launcher.forecast.memory.fit import Fit
 from launcher.forecast.memory.ledger import Holding
 from launcher.forecast.memory.room import Room, claim_of, with_runtime
+from launcher.forecast.time.prompt_pace import PromptPace
+from launcher.forecast.time.speed import Pace
 from launcher.hardware.types import Drive
 from launcher.models.layout import Buffers
 from launcher.residency.policy.target import Target
@@ -18,6 +20,7 @@ from launcher.waits.reasons import Reason
 from launcher.worker.messages import Load
 
 Stage = Literal["cold", "loading", "ready", "stopping"]
+_LAST_STEP_SECONDS = 0.05  # so that a load that is overdue does not look complete
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,9 @@ class LoadPlan:
     fit: Fit
     drive: Drive
     machine: Machine  # as if no other model were loaded
-    is_reduced: bool = (
-        False  # with less of the card than it could use, while another program has it
-    )
+    prompt_pace: PromptPace
+    pace_on_card: Pace | None  # were all of the model on a card
+    is_reduced: bool = False  # it has less of the card, because another program has that
     first_use_of: str | None = None  # names the kernels that the driver has not yet compiled
 
     def claim(self, buffers: Buffers) -> Room:
@@ -52,6 +55,7 @@ class Resident:
     ready_at: float  # on `time.perf_counter`
     kv_in_ram: bool = False  # its context has outgrown the card
     runtime_bytes: int = 0  # the RAM that its process takes beside the engine's buffers
+    starved_seconds: float | None = None  # its load was kept off the CPU; None on a quiet machine
 
     @property
     def claim(self) -> Room:
@@ -67,8 +71,23 @@ class LoadProgress:
     phase: str = "runtime"
     fraction: float | None = None
     expected: dict[str, float] = field(default_factory=dict)
-    started: float = field(default_factory=time.monotonic)
-    phase_started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=time.perf_counter)
+    phase_started: float = field(default_factory=time.perf_counter)
+    spent: dict[str, float] = field(default_factory=dict)  # by phase, before the present one
+
+    def phases_until(self, now: float) -> dict[str, float]:
+        present = max(0.0, now - self.phase_started)
+        return self.spent | {self.phase: self.spent.get(self.phase, 0.0) + present}
+
+    def advanced(self, phase: str, fraction: float | None, now: float) -> "LoadProgress":
+        if phase == self.phase:
+            return replace(self, fraction=fraction)
+        spent = self.phases_until(now)
+        return replace(self, phase=phase, fraction=fraction, phase_started=now, spent=spent)
+
+    def share_done(self, now: float) -> float | None:
+        left, spent = self.seconds_left(now), now - self.started
+        return None if left is None else spent / (spent + left + _LAST_STEP_SECONDS)
 
     def seconds_left(self, now: float) -> float | None:
         """The present phase goes by its own pace so far, and later ones by the forecast."""
@@ -76,10 +95,8 @@ class LoadProgress:
             return None
         spent = now - self.phase_started
         later = set(LOAD_ORDER[LOAD_ORDER.index(self.phase) + 1 :])
-        if (
-            self.phase == "prepare" and self.fraction is None
-        ):  # the vocabulary comes before the read
-            later.add("disk")
+        if self.phase == "prepare" and self.fraction is None:
+            later.add("disk")  # the vocabulary comes before the read
         present = max(0.0, self.expected[self.phase] - spent)
         if self.fraction and spent > 0.5:
             present = spent * max(0.0, 1 - self.fraction) / self.fraction
@@ -103,6 +120,7 @@ class Status:
     plan: LoadPlan | None = None  # of that load, even if it failed
     progress: LoadProgress | None = None
     resident: Resident | None = None
+    prompt_pace: PromptPace = field(default_factory=PromptPace)  # with what this worker has read
     kept: bool = False  # Keep warm is on, even if it is paused
     own_timer: bool = False  # Keep warm or a client's keep_alive stands in for the idle time
     waits_for: tuple[str, ...] = ()  # the names of the models that hold its room
@@ -116,6 +134,21 @@ class Status:
     @property
     def seconds_to_unload(self) -> float | None:
         return None if math.isinf(self.unloads_at) else max(0.0, self.unloads_at - time.monotonic())
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunningRequest:
+    """Describes a request that waits or is being answered, as of one moment."""
+
+    id: int
+    model: str
+    path: str
+    client: str
+    phase: str  # one of a wait's, or `images`, or `decode` once the first token has come
+    progress: float | None = None  # of the load, or of the prompt, from 0 to 1
+    waited_seconds: float  # for the first token
+    seconds_left: float | None = None  # until the first token
+    prompt_tokens: int | None = None  # that have to be read
 
 
 @dataclass(frozen=True)

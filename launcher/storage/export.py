@@ -9,6 +9,7 @@ from pathlib import Path
 from launcher.common.files import replacing
 from launcher.common.phases import REQUEST_PHASES
 from launcher.waits.records import RequestRecord
+from launcher.waits.wording import sentences
 
 _PLAIN = ("model", "client", "outcome", "start")
 _COUNTS = ("prompt_tokens", "reused_tokens", "output_tokens", "tokens_per_second")
@@ -31,7 +32,7 @@ def write_csv(path: Path, records: Iterable[RequestRecord]) -> None:
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as stream:
         writer, quoting = csv.writer(stream), csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         timings = [f"{name}_seconds" for name in ("ttft", *_PHASES, "paid_ahead")]
-        later = ["grow_seconds", *_LATER, "prefill_disk_seconds"]
+        later = ["grow_seconds", *_LATER, "prefill_disk_seconds", "forecast_seconds", "causes"]
         writer.writerow(["time", *_PLAIN, "load_reason", *timings, *_COUNTS, "cause", *later])
         for record in records:
             answered = record.ttft is not None
@@ -45,10 +46,12 @@ def write_csv(path: Path, records: Iterable[RequestRecord]) -> None:
                 *(phases.get(phase, 0.0) if answered else None for phase in _PHASES),
                 sum(record.paid_ahead.values()) if answered else None,
                 *(getattr(record, name) for name in _COUNTS),
-                " ".join(cause.sentence for cause in record.causes) or None,
+                " ".join(sentences(record)) or None,
                 record.phases.get("grow", 0.0) if answered else None,
                 *(getattr(record, name) for name in _LATER),
                 disk if answered else None,
+                record.forecast_seconds,
+                " ".join(f"{one.code}={one.seconds:.6f}" for one in record.causes) or None,
             ]
             splits = any(isinstance(cell, str) and (";" in cell or "\t" in cell) for cell in row)
             (quoting if splits else writer).writerow(map(_cell, row))

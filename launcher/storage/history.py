@@ -15,13 +15,13 @@ from launcher.common.errors import PreheatError
 from launcher.common.files import set_aside
 from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
 from launcher.storage.migrations.history import from_schema_1
-from launcher.waits.records import RequestRecord, Transition
+from launcher.waits.records import BenchRun, RequestRecord, Transition
 
 SCHEMA_VERSION = 2
 _PAGE = 250
 
 
-Row = RequestRecord | Transition | LoadSample | ReadSample | Trial
+Row = RequestRecord | Transition | LoadSample | ReadSample | Trial | BenchRun
 R = TypeVar("R", bound=Row)
 _TABLES: dict[type, str] = {
     RequestRecord: "requests",
@@ -29,6 +29,7 @@ _TABLES: dict[type, str] = {
     LoadSample: "loads",
     ReadSample: "reads",
     Trial: "trials",
+    BenchRun: "benchmarks",
 }
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 

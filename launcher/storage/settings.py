@@ -63,6 +63,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     ignore_unusable_tools: bool = False
     clients_may_download: bool = False
+    client_names: dict[str, str] = {}  # the user's own, by the names that they replace
+    measure_when_idle: bool = True  # once, if this machine has not been measured
     keep_chats: bool = True
     list_width: Annotated[int, Meta(ge=0, le=10_000)] | None = None  # in the window; 0 hides it
     theme: Literal["system", "light", "dark"] = "system"
@@ -85,6 +87,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             "max_loaded_models",
         )
         return any(getattr(self, key) != getattr(other, key) for key in keys)
+
+    def name_of_client(self, client: str) -> str:
+        return self.client_names.get(client, client)
+
+    def with_client_renamed(self, before: str, after: str) -> dict[str, str]:
+        """Returns `client_names` with that change. The history may hold any earlier name."""
+        names = {old: after if new == before else new for old, new in self.client_names.items()}
+        names |= {before: after}
+        return {old: new for old, new in names.items() if old != after}
 
     @property
     def conversation_room(self) -> int:

@@ -1,25 +1,17 @@
-"""What other programs do with the CPU."""
+"""Finds the program that is keeping the CPU busy."""
 
 import os
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 import psutil
 
-from launcher.common.cpu import busy_seconds
-from launcher.hardware.probe import Hardware
 from launcher.models.names import printable
 from launcher.residency.process.supervisor import Supervisor
 
 _SAMPLE_SECONDS = 0.2
 _REMEMBER_SECONDS = 2.0
 _NOTABLE_CORES = 0.4
-
-
-class CpuReading(NamedTuple):
-    at: float
-    others: float  # seconds that other programs have computed
 
 
 def _cpu_seconds(pids: set[int]) -> dict[int, float]:
@@ -31,23 +23,9 @@ def _cpu_seconds(pids: set[int]) -> dict[int, float]:
 
 
 class CpuRivals:
-    def __init__(self, supervisor: Supervisor, hardware: Hardware) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._hardware = hardware
         self._named: tuple[float, str | None] = (float("-inf"), None)
-
-    def read(self) -> CpuReading:
-        """Windows keeps no account of workers that have ended, so there they count as others."""
-        workers = sum(_cpu_seconds(self._supervisor.pids).values())
-        ended = sum(os.times()[2:4])
-        ours = time.process_time() + workers + ended
-        return CpuReading(time.perf_counter(), busy_seconds(self._hardware.cpus()) - ours)
-
-    def took_a_core(self, since: CpuReading, threads: int) -> bool:
-        time.sleep(max(0.0, since.at + _SAMPLE_SECONDS - time.perf_counter()))
-        now = self.read()
-        others = (now.others - since.others) / (now.at - since.at)
-        return others - max(0, len(self._hardware.cpus()) - threads) > 0.5
 
     def busiest(self) -> str | None:
         """Returns the name of the program, if one is busy now. Finding it takes a moment."""

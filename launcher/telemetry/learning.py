@@ -10,8 +10,9 @@ from launcher.forecast.machine.checks import CPU, Check
 from launcher.forecast.time.calibration import Calibration
 from launcher.forecast.time.load import workload_of
 from launcher.forecast.time.load_key import load_key
+from launcher.forecast.time.prompt_pace import PromptSample
 from launcher.forecast.time.samples import LoadSample, ReadSample, Trial
-from launcher.forecast.time.speed import Learned, ReplySample, learn_speeds
+from launcher.forecast.time.speed import Learned, ReplySample, Traffic, learn_speeds
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
 from launcher.residency.status import Resident
@@ -25,7 +26,21 @@ from launcher.waits.records import RequestRecord
 _LOADS = 40
 _READS = 200
 _REPLIES = 200
+_TELLING_AFTER_A_LOAD = 256  # tokens
 _TELLING_SHARE = 0.8  # a read that was partly cached says little about the drive
+
+
+def _sample_of(record: RequestRecord, traffic: Traffic) -> ReplySample:
+    sample = ReplySample(traffic, record.sustained_speed)
+    if record.ttft is None:
+        return sample
+    if record.images:
+        return sample._replace(per_image_token=record.seconds_of("images") / record.image_tokens)
+    start, end = record.reused_tokens or 0, record.prompt_tokens or 0
+    # A request that waits for a load also brings the weights in, which a short prompt cannot hide.
+    is_telling = not record.load_seconds or end - start >= _TELLING_AFTER_A_LOAD
+    prompt = PromptSample(start, end, record.phases.get("prefill", 0.0)) if is_telling else None
+    return sample._replace(prompt_speed=record.prompt_speed, prompt=prompt)
 
 
 class Learning:
@@ -119,7 +134,7 @@ class Learning:
             for on_gpu in (True, False)
         }
         replies = [
-            ReplySample(record.traffic, record.sustained_speed, record.prompt_speed)
+            _sample_of(record, record.traffic)
             for record in self._history.latest(RequestRecord, _REPLIES)
             if record.traffic and record.at > since[bool(record.traffic.gpu)]
         ]
@@ -136,9 +151,16 @@ class Learning:
             model.facts, options, resident.buffers, plan.fit.cards, standby=resident.from_standby
         )
         key, first_use = load_key(model, options), plan.command.compiles
-        self._history.add(
-            LoadSample(key, workload, resident.times, resident.fetch, first_use), model.name
+        sample = LoadSample(
+            key,
+            workload,
+            resident.times,
+            resident.fetch,
+            first_use,
+            is_disturbed=resident.starved_seconds is not None,
+            forecast_seconds=None if resident.target.is_trial else sum(plan.expected.values()),
         )
+        self._history.add(sample, model.name)
         if resident.read_seconds and uncached >= _TELLING_SHARE * (model.size_bytes or 0):
             self._history.add(ReadSample(plan.drive.mount, uncached, resident.read_seconds))
         self._refresh()

@@ -1,10 +1,12 @@
-"""Writes the history and explains slow requests, on a thread that no request waits for."""
+"""Gives each request its account, and writes the history on a thread that no request waits for."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -18,15 +20,23 @@ from launcher.residency.process.job import Job, Outcome
 from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Resident
 from launcher.storage.history import History
-from launcher.telemetry.cpu import CpuReading, CpuRivals
+from launcher.telemetry.cpu import CpuRivals
+from launcher.telemetry.evidence import CardReader, evidence_of
 from launcher.telemetry.learning import Learning
 from launcher.telemetry.paging import PagingWatch
-from launcher.waits.diagnosis import Evidence, diagnose, is_slow
+from launcher.waits.account import (
+    LONG_CONTEXT_TOKENS,
+    Evidence,
+    causes_of,
+    is_slow_reply,
+    reply_cause_of,
+)
 from launcher.waits.reasons import Reason
-from launcher.waits.records import RequestRecord, Transition, summarize
+from launcher.waits.records import Cause, RequestRecord, Transition
 
 _log = logging.getLogger(__name__)
 _USUAL_REQUESTS = 30
+_WORTH_READING_SECONDS = 1.0  # of a wait, for the cards to be read
 _GRACE_SECONDS = 0.25  # a load is followed by a request, which should have the CPU to itself
 
 
@@ -44,31 +54,19 @@ class Recorder:
         self._learning = learning
         self._hardware = hardware
         self._paging = paging
-        self._rivals = CpuRivals(supervisor, hardware)
-        self._at_start: CpuReading | None = None  # of the latest load
+        self._rivals = CpuRivals(supervisor)
+        self._cards = CardReader(supervisor, hardware)
+        self._accounts = ThreadPoolExecutor(1, "accounts")  # apart, so that no disk holds it up
         self._thread = ThreadPoolExecutor(1, "recorder")
         self.recorded: Signal[[Job, RequestRecord]] = Signal()
         self._run = time.time()
         self.refused: Signal[[RequestRecord, PreheatError]] = Signal()
         self.transitioned: Signal[[Transition]] = Signal()
-        supervisor.started.connect(self._started)
-        supervisor.loaded.connect(
-            lambda resident: self._later(self._loaded, resident, time.time(), self._at_start)
-        )
+        supervisor.loaded.connect(lambda resident: self._later(self._loaded, resident, time.time()))
         supervisor.unloaded.connect(
             lambda target, reason: self._later(self._unloaded, target, reason, time.time())
         )
-        # The paging state is taken now: the watch does not look during a request, so it is from
-        # before.
-        supervisor.answered.connect(
-            lambda job, outcome: self._later(
-                self._answered,
-                job,
-                outcome,
-                paging.worst(outcome.resident),
-                supervisor.snapshot.of(job.target.path).own_timer,
-            )
-        )
+        supervisor.answered.connect(self._answered)
 
     def _later(self, action: Callable[..., None], *arguments: object) -> None:
         def guarded() -> None:
@@ -97,82 +95,96 @@ class Recorder:
 
     def close(self) -> None:
         self._thread.shutdown()
+        self._accounts.shutdown()
 
     def _transition(self, transition: Transition) -> None:
         _log.info("%s: %s (%s)", transition.kind, transition.model, transition.reason)
         self._history.add(transition, transition.model)
         self.transitioned.emit(transition)
 
-    def _started(self) -> None:
-        """Reads the CPU at once, because the recorder's thread may get to this load much later."""
-        self._at_start = self._rivals.read()
-
-    def _loaded(self, resident: Resident, at: float, at_start: CpuReading | None) -> None:
+    def _loaded(self, resident: Resident, at: float) -> None:
         if resident.buffers.devices:
             self._hardware.gpus(0)  # the link is still awake, so its width can be believed
         self._paging.look_at(resident)
         self._learning.note_compiled(resident)
-        threads = resident.plan.command.options.threads
-        disturbed = at_start and self._rivals.took_a_core(at_start, threads)
         if time.time() - at < _GRACE_SECONDS:  # pausing for older loads would build a backlog
             time.sleep(_GRACE_SECONDS)
         self._transition(Transition(at, resident.target.model.name, "load", resident.reason))
-        if not disturbed:
-            self._learning.add_load(resident)
+        self._learning.add_load(resident)
 
     def _unloaded(self, target: Target, reason: Reason, at: float) -> None:
         self._transition(Transition(at, target.model.name, "unload", reason))
         self._learning.learn_speeds()
 
-    def _answered(self, job: Job, outcome: Outcome, before: Paging | None, own_timer: bool) -> None:
+    def _answered(self, job: Job, outcome: Outcome) -> None:
+        """The paging state is taken at once. The watch does not look during a request, so it is
+        from before."""
+        before = self._paging.worst(outcome.resident)
+        own_timer = self._supervisor.snapshot.of(job.target.path).own_timer
         record = replace(outcome.record, own_timer=own_timer, run=self._run)
-        resident = outcome.resident
+        if before and before.residence == "paged-out" and record.start == "steady":
+            record = replace(record, start="hidden")
+        outcome = dataclasses.replace(outcome, record=record)
+        job.account = self._accounts.submit(self._account, job, outcome, before)
+        self._later(self._store, job, outcome, before)
+
+    def _paging_during(self, resident: Resident, before: Paging | None) -> Paging | None:
+        self._paging.look_at(resident)  # it can still spill at its first request
+        was_out = before is not None and before.residence == "paged-out"
+        return before if was_out else self._paging.worst(resident)
+
+    def _account(self, job: Job, outcome: Outcome, before: Paging | None) -> RequestRecord:
+        """Adds the causes of the wait. The end of a reply waits for this."""
+        record, resident = outcome.record, outcome.resident
+        if resident and (record.wait >= _WORTH_READING_SECONDS or record.start == "hidden"):
+            found = evidence_of(job, outcome, self._paging_during(resident, before))
+            found = self._cards.with_readings(found, resident)
+        else:
+            found = evidence_of(job, outcome, before)
+        return replace(record, causes=causes_of(found))
+
+    def _store(self, job: Job, outcome: Outcome, before: Paging | None) -> None:
+        assert job.account
+        record, resident = job.account.result(), outcome.resident
         if resident:
-            self._paging.look_at(resident)  # it can still spill at its first request
-            was_out = before is not None and before.residence == "paged-out"
-            paging = before if was_out else self._paging.worst(resident)
-            if was_out and record.start == "steady":
-                record = replace(record, start="hidden")
+            paging = self._paging_during(resident, before)
             in_place = not resident.kv_in_ram and (not paging or paging.residence == "resident")
-            streams = resident.plan.fit.verdict == "streams"
-            if in_place and not (record.disturbed or streams):
-                record = replace(
-                    record, traffic=traffic_of(job.target.model.facts, resident.plan.fit.placement)
-                )
-            usual = summarize(self._history.latest(RequestRecord, _USUAL_REQUESTS, record.model))
-            rival = self._rivals.busiest() if record.short_of_cores else None
-            if is_slow(record, usual, cpu_rival=rival is not None):
-                evidence = self._evidence(record, outcome, resident, paging)
-                record = replace(record, cause=diagnose(replace(evidence, cpu_rival=rival)))
+            if in_place and not (record.disturbed or resident.plan.fit.verdict == "streams"):
+                facts, placement = job.target.model.facts, resident.plan.fit.placement
+                record = replace(record, traffic=traffic_of(facts, placement))
+            found = evidence_of(job, outcome, paging)
+            usual = self._usual_speed(found, resident)
+            if is_slow_reply(record, usual):
+                found = self._cards.with_readings(found, resident)
+                record = replace(record, reply_cause=reply_cause_of(found, usual))
+        record = self._with_rival_named(record)
         self._history.add(record, record.model)
         traffic = record.traffic if record.sustained_speed else None
-        if record.start == "first" or (traffic and not self._learning.speeds.knows(traffic)):
+        is_news = traffic and not self._learning.speeds.knows(traffic)
+        if is_news or record.start == "first" or (record.traffic and record.waited_long):
             self._learning.learn_speeds()
         self.recorded.emit(job, record)
 
-    def _evidence(
-        self, record: RequestRecord, outcome: Outcome, resident: Resident, paging: Paging | None
-    ) -> Evidence:
-        fit = resident.plan.fit
-        in_use = {card.gpu for card in resident.cards}
-        present = self._hardware.gpus_with_holders()
-        gpus = tuple(gpu for gpu in present if gpu.id in in_use)
-        ours = {resident.pid, *(holding.pid for holding in self._supervisor.snapshot.holdings)}
-        rivals = [h for gpu in gpus for h in gpu.holders or () if h.pid not in ours]
-        idle = [gpu.name for gpu in present if not gpu.unified and not in_use]
-        partly = in_use and traffic_of(resident.target.model.facts, fit.placement).ram
-        # What was read ahead of a prompt held nothing up, beyond the phase that says so.
-        overlapped = resident.plan.command.options.streams_experts and not record.sustained_speed
-        return Evidence(
-            record=record,
-            unused_gpu=idle[0] if idle else None,
-            engine_sees_gpu=bool(fit.cards) or resident.target.tuning.device is not None,
-            gpus=gpus,
-            rival=max(rivals, key=lambda holder: holder.size or 0, default=None),
-            paging=paging,
-            in_ram_by_plan=resident.buffers.ram.weights - resident.target.model.facts.weights.input
-            if partly
-            else 0,
-            disk_bytes=outcome.finished.disk_bytes if outcome.finished and not overlapped else None,
-            kv_in_ram=resident.buffers.ram.kv if resident.kv_in_ram else 0,
-        )
+    def _usual_speed(self, found: Evidence, resident: Resident) -> float | None:
+        """Returns the tokens/s of this model when nothing hinders it."""
+        if not found.record.sustained_speed:
+            return None
+        if found.suspects.off_card and (on_card := resident.plan.pace_on_card):
+            return on_card.generation(found.record.prompt_tokens or 0).expected
+        speeds = [
+            speed
+            for one in self._history.latest(RequestRecord, _USUAL_REQUESTS, found.record.model)
+            if (speed := one.sustained_speed)
+            and one.traffic
+            and (one.prompt_tokens or 0) < LONG_CONTEXT_TOKENS
+        ]
+        return median(speeds) if speeds else None
+
+    def _with_rival_named(self, record: RequestRecord) -> RequestRecord:
+        def named(cause: Cause) -> Cause:
+            if cause.code != "busy-cpu" or not record.is_slow:
+                return cause
+            return replace(cause, subject=self._rivals.busiest() or "")
+
+        reply_cause = named(record.reply_cause) if record.reply_cause else None
+        return replace(record, causes=tuple(map(named, record.causes)), reply_cause=reply_cause)

@@ -6,18 +6,22 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.common.turns import give_way
 from launcher.storage.export import write_csv
 from launcher.storage.history import History
+from launcher.storage.settings import SettingsFile
 from launcher.telemetry.learning import Learning
 from launcher.telemetry.recorder import Recorder
-from launcher.waits.records import RequestRecord, Summary, Transition, summarize
+from launcher.waits.first_request import FirstRequest
+from launcher.waits.reasons import Why
+from launcher.waits.records import BenchRun, RequestRecord, Transition
 from launcher.waits.totals import Waits, waits_of
 
 BENCHMARK = "Benchmark"  # its name as a client
 LISTED_REQUESTS = 300
 COUNTED_REQUESTS = 10_000
-_SUMMARIZED_REQUESTS = 1000
 _RECENT_TRANSITIONS = 60
 
 
@@ -31,19 +35,30 @@ class Scope(NamedTuple):
 class Timeline(NamedTuple):
     requests: list[tuple[int, RequestRecord]]  # the latest, with their lasting numbers
     transitions: list[Transition]
-    subject: str | None  # the model that `summary` is about
-    summary: Summary
+    first: FirstRequest | None  # the latest
+    benchmark: BenchRun | None  # the chosen model's latest
     waits: Waits
     models: list[str]  # of the period, whatever the scope
     clients: list[str]
     is_cut: bool  # the period has more requests than were counted
 
 
+def _without_benchmarks(changes: list[tuple[int, Transition]]) -> list[Transition]:
+    return [
+        change
+        for _, change in changes
+        if change.reason.code != Why.BENCHMARK and change.reason.subject != BENCHMARK
+    ]
+
+
 class Telemetry:
     """Its signals come from the recorder's thread, and its methods read the database."""
 
-    def __init__(self, history: History, recorder: Recorder, learning: Learning) -> None:
+    def __init__(
+        self, history: History, recorder: Recorder, learning: Learning, settings: SettingsFile
+    ) -> None:
         self._history = history
+        self._settings = settings
         self._counted: deque[tuple[int, RequestRecord]] = deque(maxlen=COUNTED_REQUESTS)
         self._lock = threading.Lock()
         self.recorded = recorder.recorded
@@ -56,6 +71,13 @@ class Telemetry:
     def requests(self, limit: int | None = None) -> list[RequestRecord]:
         """Returns the latest requests, oldest first."""
         return self._history.latest(RequestRecord, limit)
+
+    def add_benchmark(self, run: BenchRun) -> None:
+        self._history.add(run, run.model)
+
+    def _renamed(self, record: RequestRecord) -> RequestRecord:
+        name = self._settings.now.name_of_client(record.client)
+        return record if name == record.client else replace(record, client=name)
 
     def recent_models(self) -> list[str]:
         """Returns the names of those that were loaded or unloaded lately, the latest first."""
@@ -79,7 +101,7 @@ class Telemetry:
             for pair in new:
                 give_way()
                 counted.append(pair)
-            return [pair for pair in counted if pair[1].at >= since]
+            return [(n, self._renamed(record)) for n, record in counted if record.at >= since]
 
     def events(
         self, since: float, until: float = math.inf
@@ -89,30 +111,31 @@ class Telemetry:
         return [r for _, r in records if r.at <= until], [c for _, c in changes if c.at <= until]
 
     def timeline(self, scope: Scope, chosen: str | None = None) -> Timeline:
-        """The summary is of the chosen model, or of the last one that answered if that has not."""
-        history = self._history
-        period = self._period(scope.since)
+        """The first request is the chosen model's, or any model's if that has had none. A
+        benchmark's requests count only where the scope asks for them."""
+        history, everything = self._history, self._period(scope.since)
+        is_benchmark = scope.client == BENCHMARK
+        period = [pair for pair in everything if (pair[1].client == BENCHMARK) == is_benchmark]
         own = [
             (number, record)
             for number, record in period
             if scope.model in (None, record.model) and scope.client in (None, record.client)
         ]
-        answered = [record for _, record in own if record.ttft is not None]
-        subject = answered[-1].model if answered else None
-        subject = chosen if any(record.model == chosen for record in answered) else subject
-        listed = [pair for pair in own if pair[1].cause or not scope.only_slow][-LISTED_REQUESTS:]
+        firsts = [one for _, one in own if one.start == "first" and one.ttft is not None]
+        firsts = [one for one in firsts if one.model == chosen] or firsts
+        listed = [pair for pair in own if pair[1].is_slow or not scope.only_slow][-LISTED_REQUESTS:]
         start = listed[0][1].began if len(listed) == LISTED_REQUESTS else scope.since
         changes = history.numbered(Transition, LISTED_REQUESTS, scope.model, start)
         return Timeline(
             requests=listed,
-            transitions=[] if scope.client or scope.only_slow else [one for _, one in changes],
-            subject=subject,
-            summary=summarize([r for r in answered if r.model == subject][-_SUMMARIZED_REQUESTS:]),
+            transitions=[] if scope.client or scope.only_slow else _without_benchmarks(changes),
+            first=FirstRequest(firsts[-1]) if firsts else None,
+            benchmark=next(iter(history.latest(BenchRun, 1, chosen or "")), None),
             waits=waits_of([record for _, record in own], [record for _, record in period]),
             models=sorted({record.model for _, record in period if record.wait}, key=str.casefold),
-            clients=sorted({record.client for _, record in period}, key=str.casefold),
-            is_cut=len(period) == COUNTED_REQUESTS,
+            clients=sorted({record.client for _, record in everything}, key=str.casefold),
+            is_cut=len(everything) == COUNTED_REQUESTS,
         )
 
     def export_csv(self, path: Path) -> None:
-        write_csv(path, (record for _, record in self._history.every(RequestRecord)))
+        write_csv(path, (self._renamed(one) for _, one in self._history.every(RequestRecord)))

@@ -22,6 +22,7 @@ SERIES = {
     "restore": "#a9b52c",
     "prefill_disk": "#b07a3c",
     "prefill": "#8673f0",
+    "images": "#d9b53c",
     "loading": "#c8702a",
     "busy": "#c9485b",
     "off_card": "#3f8fa8",

@@ -1,27 +1,33 @@
-"""What was measured about each request, and first requests against the steady state."""
+"""What was measured about each request, load and unload."""
 
 import math
-from collections.abc import Sequence
-from statistics import median
 from typing import Literal
 
 from msgspec import Struct
 
-from launcher.common.phases import LOAD_PHASES, REQUEST_PHASES
-from launcher.common.units import seconds_text
+from launcher.common.phases import LOAD_PHASES
 from launcher.forecast.time.speed import Traffic
 from launcher.waits.reasons import Reason, Why
 
 Start = Literal["first", "hidden", "steady"]  # hidden: loaded, but paged out
 _ENOUGH_TOKENS = 8
 _ENOUGH_PROMPT, _SHALLOW = 256, 2048
+_SLOW_SECONDS, _SLOW_HINDERED_SECONDS, _SLOW_LOAD_SECONDS = 2.0, 1.0, 0.25
+_LARGE_SHARE = 0.2  # of a wait
+_OWN_WORK = ("long-prompt", "images", "restore")  # which a request costs on any machine
 
 
-class Cause(Struct, frozen=True):
+class Cause(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A cause has a share of a wait. `waits.wording` puts it into words."""
+
     code: str
-    sentence: str
-    fix: str  # advice in words; what helps against a load depends on the history around it
-    also: tuple["Cause", ...] = ()  # the other large ones
+    seconds: float = 0.0
+    kind: str = ""  # tells the cases of one code apart
+    subject: str = ""  # a program, a card, or the client of the request that was ahead
+    model: str = ""  # of that request
+    at: float | None = None  # when that request was sent
+    size: int | None = None  # bytes
+    saving: float | None = None  # what its fix would have saved, if not all its seconds
 
 
 class Transition(Struct, frozen=True):
@@ -40,7 +46,11 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     outcome: str  # stop, length, cancelled, or the code of an error
     start: Start = "steady"
     ttft: float | None = None
-    phases: dict[str, float] = {}  # they add up to `ttft`
+    phases: dict[str, float] = {}  # they add up to the wait
+    causes: tuple[Cause, ...] = ()  # so do these, the largest first
+    reply_cause: Cause | None = None  # of a slow reply, with the seconds lost after the first token
+    earlier_words: str | None = None  # how a release that stored no codes explained it
+    forecast_seconds: float | None = None  # of the wait
     paid_ahead: dict[str, float] = {}  # of a first request: the part of the load before it came
     forecast: dict[str, float] = {}  # of that load
     load_reason: Reason | None = None
@@ -49,7 +59,8 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     output_tokens: int | None = None
     tokens_per_second: float | None = None
     traffic: Traffic | None = None
-    cause: Cause | None = None
+    images: int = 0  # that were not cached
+    image_tokens: int = 0
     matched_tokens: int | None = None  # that it shares with the cached prompt that is most like it
     cached_tokens: int | None = None  # the length of that prompt
     dropped_tokens: int | None = None  # of the oldest turns, to fit the context
@@ -58,13 +69,35 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     own_timer: bool = False  # Keep warm or a keep_alive stood in for the idle time
     run: float | None = None  # when the Preheat that answered it had started
 
+    def seconds_of(self, *codes: str) -> float:
+        return sum(cause.seconds for cause in self.causes if cause.code in codes)
+
     @property
-    def causes(self) -> tuple[Cause, ...]:
-        return (self.cause, *self.cause.also) if self.cause else ()
+    def waited_long(self) -> bool:
+        hindered = self.wait - self.seconds_of(*_OWN_WORK)
+        return (
+            self.wait >= _SLOW_SECONDS
+            or (bool(self.causes) and hindered >= _SLOW_HINDERED_SECONDS)
+            or self.seconds_of("reloaded", "paged-out", "other-program") >= _SLOW_LOAD_SECONDS
+        )
+
+    @property
+    def is_slow(self) -> bool:
+        return bool(self.waited_long or self.reply_cause or self.earlier_words)
+
+    @property
+    def large_causes(self) -> list[Cause]:
+        """Returns the causes that are worth a sentence. A short wait has none."""
+        least = min(_SLOW_SECONDS, _LARGE_SHARE * self.wait)
+        return [cause for cause in self.causes if cause.seconds >= least and self.waited_long]
+
+    @property
+    def gave_up(self) -> bool:
+        return self.outcome == "cancelled" and self.ttft is None
 
     @property
     def wait(self) -> float:
-        """A request can wait for a load, and then be refused."""
+        """A request also waits if it is then refused, or if its client gives up."""
         return sum(self.phases.values()) if self.ttft is None else self.ttft
 
     @property
@@ -102,54 +135,16 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         return new / seconds if telling and seconds else None
 
     @property
-    def unaided_phases(self) -> dict[str, float]:
-        """The wait, had nothing loaded the model ahead of the request."""
-        return {p: self.phases.get(p, 0.0) + self.paid_ahead.get(p, 0.0) for p in REQUEST_PHASES}
+    def whole_load_seconds(self) -> float:
+        """Returns the time of its load, with the part that was over before the request came."""
+        return self.load_seconds + sum(self.paid_ahead.values())
 
 
-class Summary(Struct, frozen=True):
-    first: RequestRecord | None  # the latest
-    steady_count: int
-    steady_median: float | None
-    steady_p95: float | None
-    tokens_per_second: float | None
+class BenchRun(Struct, frozen=True):
+    """Holds the result of one benchmark: the same request, met in different states."""
 
-    @property
-    def sentence(self) -> str:
-        steady = self.steady_median
-        if self.first is None:
-            if steady is None:
-                return "No requests yet."
-            return f"Requests get their first token in {seconds_text(steady)}."
-        unaided = sum(self.first.unaided_phases.values())
-        ahead = sum(self.first.paid_ahead.values())
-        verb = "costs" if ahead else "waited"
-        words = f"The first request {verb} {seconds_text(unaided)}"
-        if steady:
-            ratio = unaided / steady
-            compared = (
-                f"{ratio:.{0 if ratio > 9.95 else 1}f} times" if ratio >= 1.15 else "no more than"
-            )
-            words += f", {compared} the steady {seconds_text(steady)}"
-        if self.first.was_loaded_ahead:
-            words += f". Loading ahead cut your wait to {seconds_text(self.first.ttft)}"
-        return words + ("." if steady else ". Send another to see the steady state.")
-
-
-def summarize(records: Sequence[RequestRecord]) -> Summary:
-    """Summarizes one model's requests, which come oldest first."""
-    answered = [record for record in records if record.ttft is not None]
-    steady = sorted(
-        r.ttft for r in answered if r.ttft and r.start == "steady" and not r.load_seconds
-    )
-    speeds = [record.tokens_per_second for record in answered if record.tokens_per_second]
-    speeds = [
-        r.tokens_per_second for r in answered if r.tokens_per_second and not r.disturbed
-    ] or speeds
-    return Summary(
-        first=next((record for record in reversed(answered) if record.start == "first"), None),
-        steady_count=len(steady),
-        steady_median=median(steady) if steady else None,
-        steady_p95=steady[math.ceil(0.95 * len(steady)) - 1] if steady else None,
-        tokens_per_second=median(speeds) if speeds else None,
-    )
+    at: float
+    model: str
+    waits: dict[str, dict[str, float]]  # by pass, and then by phase
+    tokens_per_second: float | None = None
+    notes: tuple[str, ...] = ()

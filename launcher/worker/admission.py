@@ -8,7 +8,7 @@ from launcher.worker.context import Context
 from launcher.worker.growth import Growth, too_long
 from launcher.worker.prompts.cached import shared_prefix
 from launcher.worker.prompts.slots import Match, Slots
-from launcher.worker.sequence import Reason, Sequence
+from launcher.worker.sequence import Phase, Reason, Sequence
 
 _HEADROOM = 64  # cells for each reply, or requests would push each other out at once
 _EXPECTED_REPLY = 512  # tokens, when the cache has to grow anyway
@@ -20,6 +20,8 @@ class Loop(Protocol):
     def prepare(self, sequence: Sequence, limit: int, bound: str) -> None: ...
 
     def end(self, sequence: Sequence, result: Reason | PreheatError) -> None: ...
+
+    def report(self, sequence: Sequence, phase: Phase) -> None: ...
 
 
 class SlotAdmission:
@@ -132,6 +134,11 @@ class SlotAdmission:
     def _begin(self, sequence: Sequence) -> None:
         started, reuse = time.perf_counter(), not sequence.request.measuring
         match = self._slots.match(sequence.tokens) if reuse else Match()
+        needs_marks = reuse and not self._context.rewinds
+        shared = self._slots.longest_shared(sequence.tokens) if needs_marks else 0
+        if match.restore_seconds and sequence.match is None:
+            sequence.expect(match)
+            self._loop.report(sequence, "restore")
         slot, restored = self._slots.claim(sequence.tokens, reuse=reuse)
         slot.settled = len(sequence.tokens)
         if sequence.match is None:
@@ -139,14 +146,18 @@ class SlotAdmission:
         if last := slot.checkpoint_before(len(slot.tokens)):  # one close behind it costs a batch
             near = range(last + 1, min(last + _WORTH_A_CHECKPOINT, sequence.prompt.settled))
             sequence.marks.difference_update(near)
-        if not self._context.rewinds and match.shared - len(slot.tokens) >= _WORTH_A_CHECKPOINT:
-            sequence.marks.add(match.shared)  # prompts have parted here, and may again
+        if shared - len(slot.tokens) >= _WORTH_A_CHECKPOINT:
+            sequence.marks.add(shared)  # prompts have parted here, and may again
         sequence.slot = slot
         sequence.charge("restore" if restored else "prefill", time.perf_counter() - started)
         self.waiting.remove(sequence)
         self.active.append(sequence)
         for one in self.active if len(self.active) > 1 else ():
             one.shared = True
+
+    def held_up(self) -> list[tuple[Sequence, Phase]]:
+        """Returns the requests that wait for their turn, each with what it waits for."""
+        return [(one, "grow" if one in self._growing else "queue") for one in self.waiting]
 
     def readers(self) -> list[Sequence]:
         reading = (one for one in self.active if one.unread > 1 or not one.output)

@@ -16,14 +16,14 @@ from launcher.worker.context import CancelledError, Context
 from launcher.worker.growth import Growth
 from launcher.worker.images import Images
 from launcher.worker.inbox import Delivery, Inbox
-from launcher.worker.messages import Done, Failed, Grow, Load, Progress, Reply, Stored
+from launcher.worker.messages import Advanced, Done, Failed, Grow, Load, Reply, Stored
 from launcher.worker.prefault import return_freed_memory
 from launcher.worker.preparing import Preparer, Prompt
 from launcher.worker.prompts.cached import position_after
-from launcher.worker.prompts.slots import Slots
+from launcher.worker.prompts.slots import Match, Slots
 from launcher.worker.prompts.store import Store
 from launcher.worker.sampling import Sampler
-from launcher.worker.sequence import Reason, Sequence
+from launcher.worker.sequence import Phase, Reason, Sequence
 from launcher.worker.vocabulary import Vocabulary
 
 _LONG_CHUNK = 32  # shorter ones are over too soon to be worth interrupting or timing
@@ -61,6 +61,7 @@ class BatchLoop:
         self._rested_at: float | None = None
         self._saved_ahead: set[int] = set()
         self._reported = 0
+        self._has_read = False
 
     # Commands.
 
@@ -69,7 +70,7 @@ class BatchLoop:
         sequence, started = Sequence(id, request, delivery), time.perf_counter()
         if request.images:
             self._images.open()
-            sequence.charge("prefill", time.perf_counter() - started)
+            sequence.charge("images", time.perf_counter() - started)
         self.prepare(sequence, *self.growth.limit(delivery, request.context))
 
     def prepare(self, sequence: Sequence, limit: int, bound: str) -> None:
@@ -105,10 +106,27 @@ class BatchLoop:
             self.end(sequence, result)
             return
         sequence.take(result)
+        if sequence.request.counting:
+            self._answer_count(sequence)
+            return
         sequence.bound = bound if result.dropped_tokens else None
         if not self._admission.active:
             self._context.threads.resume()
         self._admission.enqueue(sequence)
+
+    def _answer_count(self, sequence: Sequence) -> None:
+        """Says how long the prompt is, and how much of it would be reused."""
+        restore_seconds = self._slots.match(sequence.tokens).restore_seconds
+        shared = self._slots.longest_shared(sequence.tokens)
+        sequence.expect(Match(shared, restore_seconds=restore_seconds))
+        prompt = sequence.progress("prefill")
+        self._send(Done(sequence.id, Finished("stop", prompt.tokens, prompt=prompt)))
+
+    def report(self, sequence: Sequence, phase: Phase) -> None:
+        """Tells the parent what a request that has no token yet does next."""
+        if not sequence.output:
+            sequence.reported = phase
+            self._send(Advanced(sequence.id, sequence.progress(phase)))
 
     def grow(self, grant: Grow) -> None:
         self._admission.grown(self.growth.answer(grant))
@@ -144,6 +162,9 @@ class BatchLoop:
         for sequence in [one for one in (*admission.waiting, *admission.active) if one.cancelled]:
             self.end(sequence, "cancelled")
         admission.admit()
+        for sequence, phase in admission.held_up():
+            if sequence.reported != phase:
+                self.report(sequence, phase)
         if admission.active:
             self._prefill()
             self._decode()
@@ -216,10 +237,14 @@ class BatchLoop:
         chunk = sequence.tokens[start:end]
         is_last = end == len(sequence.tokens)
         self._slots.make_room(end - start)
+        has_images_left = any(place >= start for place in sequence.prompt.tiles)
+        self.report(sequence, "images" if has_images_left else "prefill")
         computing, waited = time.perf_counter(), context.disk_seconds
+        short, computed = context.threads.short_seconds, context.threads.computed_seconds()
         try:
             if tile and (projector := self._images.projector):
                 projector.read(tile, sequence.request.images[tile.mark], slot.id, position)
+                context.threads.adapt()
             else:
                 context.decode([(slot.id, position, chunk, is_last)], interrupt)
         except (CancelledError, PreheatError) as error:
@@ -229,17 +254,21 @@ class BatchLoop:
             self.end(sequence, error if isinstance(error, PreheatError) else "cancelled")
             return
         slot.tokens += chunk
+        seconds, was_short = time.perf_counter() - computing, context.threads.short_seconds > short
         sequence.disk_seconds += context.disk_seconds - waited
+        sequence.short_seconds += seconds if was_short else 0.0
+        sequence.computed_seconds += context.threads.computed_seconds() - computed
+        # A worker's first chunk also brings the weights in.
+        is_quiet = self._has_read and not (tile or was_short)
+        sequence.quiet_chunk, self._has_read = (start, end, seconds) if is_quiet else None, True
         if not tile and (is_long or not self._store.costs.seconds_per_token):
-            self._store.costs.learn(max(end - start, _LONG_CHUNK), time.perf_counter() - computing)
+            self._store.costs.learn(max(end - start, _LONG_CHUNK), seconds)
         far = end - slot.checkpoint_before(end) >= _CHECKPOINT_EVERY
         if not context.rewinds and not is_last and (end in sequence.marks or far):
             self._slots.checkpoint(slot, sparing=list(sequence.marks))
-        sequence.charge("prefill", time.perf_counter() - started)
+        sequence.charge("images" if tile else "prefill", time.perf_counter() - started)
         if is_last:
             self._sample(sequence, -1)
-        else:
-            self._send(Progress("prefill", end / len(sequence.tokens)))
 
     def _decode(self) -> None:
         writing = self._admission.writers()

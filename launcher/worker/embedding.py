@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,16 +10,17 @@ from functools import partial
 
 from llama_cpp import llama_cpp as llama
 
-from launcher.chat.events import Finished
+from launcher.chat.events import Finished, PromptProgress
 from launcher.chat.requests import Embed, Rerank
 from launcher.common.errors import PreheatError
 from launcher.worker.context import Context
 from launcher.worker.growth import Growth, too_long
 from launcher.worker.inbox import Delivery
 from launcher.worker.inspection import named_template
-from launcher.worker.messages import Done, Failed, Grow, Reply
+from launcher.worker.messages import Advanced, Done, Failed, Grow, Reply
 from launcher.worker.vocabulary import Vocabulary
 
+_REPORT_EVERY_SECONDS = 0.2
 _LONGEST_TOKEN = 32  # characters, but for rare ones
 _PLACEHOLDER = re.compile(r"\{(query|document)\}")
 
@@ -161,6 +163,18 @@ class EmbeddingLoop:
             inputs = self._pairs(work, request)
         else:
             inputs = self._inputs(work, request)
+        texts = len(work.documents if isinstance(work, Rerank) else work.inputs)
+        started = reported = time.perf_counter()
+
+        def progress() -> PromptProgress:
+            """The inputs to come are taken to be as long as those so far."""
+            return PromptProgress(
+                tokens=count * texts // max(1, len(vectors)),
+                read=count,
+                grow_seconds=request.grow_seconds,
+                elapsed_seconds=time.perf_counter() - started,
+            )
+
         for tokens in inputs:
             yield from self._make_room(len(tokens), request)
             self._run(tokens)
@@ -168,8 +182,11 @@ class EmbeddingLoop:
             length = math.hypot(*vector) if isinstance(work, Embed) and work.normalize else 1
             vectors.append([value / (length or 1) for value in vector])
             count += len(tokens)
+            if time.perf_counter() - reported > _REPORT_EVERY_SECONDS:
+                reported = time.perf_counter()
+                self._send(Advanced(request.id, progress()))
             yield None
-        finished = partial(Finished, "stop", prompt_tokens=count, grow_seconds=request.grow_seconds)
+        finished = partial(Finished, "stop", prompt_tokens=count, prompt=progress())
         if scoring:
             yield finished(scores=[score for (score,) in vectors])
         yield finished(embeddings=vectors)

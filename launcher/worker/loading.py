@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 import psutil
 
+from launcher.common.cpu import Rivalry
 from launcher.common.errors import PreheatError, os_reason
 from launcher.common.phases import LoadTimes
 from launcher.common.units import MIB
@@ -78,14 +79,16 @@ def load(
     runtime_bytes = psutil.Process().memory_info().rss
     watch.switch("vocabulary")
     send(Progress("prepare"))
-    last_report = 0.0
+    last_report, rivalry = 0.0, Rivalry(command.cpus, options.threads)
 
     def on_log(line: str) -> None:
+        nonlocal rivalry
         if native.NEEDS_WEIGHTS not in line:
             return
         if reader:
             watch.switch("disk")
             reader.wait(lambda fraction: send(Progress("disk", fraction)))
+            rivalry = Rivalry(command.cpus, options.threads)  # a read keeps the system busy
         if command.uncached_bytes and not reader:  # the engine reads as it maps
             watch.switch("disk")
             send(Progress("disk"))
@@ -124,6 +127,8 @@ def load(
             fetch_kernels(context)
         touch()
     watch.switch("done")
+    reads_as_it_maps = bool(command.uncached_bytes) and not reader
+    starved = rivalry.starved_seconds(also_waited=reads_as_it_maps or bool(buffers.devices))
 
     # The engine copies to RAM and to the GPUs in one pass; each is charged its share of the bytes.
     uploaded = buffers.offloaded.weights
@@ -133,4 +138,5 @@ def load(
     watch.seconds["weights"] += copy_seconds - watch.seconds["pcie"]
     read_seconds = reader.seconds if reader else None
     runtime_bytes += _LATER_BYTES + Vocabulary(model.handle).size * _BYTES_PER_VOCABULARY_TOKEN
-    return Loaded(LoadTimes(**watch.seconds), buffers, read_seconds, prefault.fetch, runtime_bytes)
+    times = LoadTimes(**watch.seconds)
+    return Loaded(times, buffers, read_seconds, prefault.fetch, runtime_bytes, starved)

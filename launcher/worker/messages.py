@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from launcher.chat.events import Finished, Piece
+from launcher.chat.events import Finished, Piece, PromptProgress
 from launcher.chat.requests import Work
 from launcher.common.errors import ContextError, PreheatError
 from launcher.common.phases import Fetch, LoadTimes
@@ -59,7 +59,8 @@ class Limit(Struct, frozen=True):
 
 
 class Run(Command, frozen=True):
-    """Every reply to it carries its `id`: any number of `Token`, then `Done` or `Failed`."""
+    """Every reply to it carries its `id`: any number of `Advanced`, then of `Token`, then `Done`
+    or `Failed`."""
 
     id: int
     work: Work
@@ -138,6 +139,12 @@ class Loaded(Reply, frozen=True):
     read_seconds: float | None = None  # of the whole read-ahead, overlapped or not
     fetch: Fetch = Fetch()
     runtime_bytes: int = 0  # the RAM that the process takes beside the engine's buffers
+    starved_seconds: float | None = None  # kept off the CPU; None if no other program wanted it
+
+
+class Advanced(Reply, frozen=True):
+    id: int
+    prompt: PromptProgress
 
 
 class Token(Reply, frozen=True):

@@ -93,9 +93,13 @@ class Preparer:
         except PreheatError:
             return []
 
-    def count(self, request: Generate, limit: int) -> int:
+    def count(self, request: Generate, limit: int) -> Prompt | int:
+        """Tokenizes a prompt that will not be read. One that is far too long gets an estimate."""
         text = self._render(request, _messages_of(request), limit).text
-        return self._far_beyond(text, request, limit) or len(self._tokenize(text, request)[0])
+        if beyond := self._far_beyond(text, request, limit):
+            return beyond
+        tokens, tiles = self._tokenize(text, request)
+        return Prompt(tokens, 0, tiles=tiles)
 
     def prepare(self, request: Generate, limit: int, bound: str) -> Prompt:
         """If the request allows, its oldest turns are dropped until it fits `limit`."""
@@ -150,7 +154,8 @@ class Preparer:
         return start + earlier + tokens[1:]
 
     def _fits(self, request: Generate, room: int, messages: Messages) -> bool:
-        return self.count(replace(request, messages=messages), room) <= room
+        counted = self.count(replace(request, messages=messages), room)
+        return isinstance(counted, Prompt) and len(counted.tokens) <= room
 
     def _marks(
         self, request: Generate, text: str | list[int], tokens: list[int], settled: int

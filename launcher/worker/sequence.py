@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from launcher.chat.events import Finished, Logprob, Piece, ReplyStart
+from launcher.chat.events import Finished, Logprob, Piece, PromptProgress, ReplyStart
 from launcher.chat.formats.stops import StopFinder
 from launcher.chat.requests import Generate
 from launcher.worker.inbox import Delivery
@@ -17,6 +17,7 @@ from launcher.worker.sampling import Sampler
 from launcher.worker.vocabulary import Vocabulary
 
 Reason = Literal["stop", "length", "cancelled"]
+Phase = Literal["queue", "grow", "restore", "images", "prefill"]
 
 
 def _bytes_from_disk() -> int | None:
@@ -42,8 +43,11 @@ class Sequence:
         self.slot: Slot | None = None
         self.match: Match | None = None  # once it has had a slot
         self.reused = 0
-        self.seconds = dict.fromkeys(("restore", "grow", "prefill"), 0.0)  # until the first token
-        self.disk_seconds = 0.0  # of its prefill
+        self.reported: Phase | None = None
+        self.quiet_chunk: tuple[int, int, float] | None = None
+        # These count until the first token. `PromptProgress` says what each is.
+        self.seconds = dict.fromkeys(("restore", "grow", "images", "prefill"), 0.0)
+        self.disk_seconds = self.short_seconds = self.computed_seconds = 0.0
         self.skipped = 0  # chunks of shorter prompts that went ahead of its next one
         self.asked_at_size = 0  # the cache's size when it last asked for a larger one
         self.met_others = False  # before its first token
@@ -52,6 +56,8 @@ class Sequence:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._stops = StopFinder(None, request)
         self._sent = False
+        self._expected = Match()
+        self._at_first_token: PromptProgress | None = None
         self._first_at: float | None = None
         self._last_at = self._paused = self._began = self._short_before = 0.0
         self._disk_before: int | None = None
@@ -60,6 +66,10 @@ class Sequence:
         self.prompt, self.tokens, self.marks = prompt, list(prompt.tokens), set(prompt.marks)
         self.asked_at_size = 0
         self._stops = StopFinder(prompt.reading, self.request)
+
+    def expect(self, match: Match) -> None:
+        """Takes the match to be what will be reused, until that is known."""
+        self._expected, self.reused = match, min(match.shared, len(self.tokens) - 1)
 
     def begin(self, match: Match, reused: int, short_seconds: float) -> None:
         self.match, self.reused, self._short_before = match, reused, short_seconds
@@ -88,6 +98,35 @@ class Sequence:
         else:
             self._paused += seconds
 
+    def progress(self, phase: Phase) -> PromptProgress:
+        now, match, seconds = time.perf_counter(), self.match or Match(), self.seconds
+        read = len(self.slot.tokens) if self.slot else self.reused
+        tiles = {at: tile for at, tile in self.prompt.tiles.items() if at >= self.reused}
+        idle = now - self.delivery.received - sum(seconds.values())
+        return PromptProgress(
+            phase=phase,
+            tokens=len(self.prompt.tokens),
+            reused=self.reused,
+            read=read,
+            matched=match.shared,
+            cached=match.length,
+            repeated=match.repeated,
+            images=len({tile.mark for tile in tiles.values()}),
+            image_tokens=sum(tile.cells for tile in tiles.values()),
+            image_tokens_read=sum(tile.cells for at, tile in tiles.items() if at < read),
+            expected_restore_seconds=self._expected.restore_seconds,
+            queue_seconds=max(0.0, idle) if self.met_others else 0.0,
+            grow_seconds=seconds["grow"],
+            restore_seconds=seconds["restore"],
+            image_seconds=seconds["images"],
+            text_seconds=seconds["prefill"],
+            disk_seconds=self.disk_seconds,
+            short_seconds=self.short_seconds,
+            computed_seconds=self.computed_seconds,
+            elapsed_seconds=now - self._began if self.match is not None else 0.0,
+            quiet_chunk=self.quiet_chunk,
+        )
+
     def sample(
         self, context: Any, row: int, vocabulary: Vocabulary, send: Callable[[Token], None]
     ) -> Reason | None:
@@ -95,6 +134,7 @@ class Sequence:
         request = self.request
         assert self.sampler
         token, logprob = self.sampler.sample(context, row, self._stops.place)
+        self._at_first_token = self._at_first_token or self.progress("prefill")
         self.tokens.append(token)
         self._last_at = time.perf_counter()
         self._first_at = self._first_at or self._last_at
@@ -119,7 +159,6 @@ class Sequence:
         if self._stops.held or not self._sent:
             send(self._token(self._stops.held))
         writing = self._last_at - self._first_at - self._paused
-        wait = self._first_at - self.delivery.received
         speed = (self.output - 1) / writing if self.output > 1 and writing > 0 else None
         disk_after = _bytes_from_disk()
         wants_tokens = self.request.earlier_tokens is not None
@@ -129,19 +168,14 @@ class Sequence:
             prompt_tokens=len(self.prompt.tokens),
             reused_tokens=self.reused,
             output_tokens=self.output,
-            restore_seconds=self.seconds["restore"],
             tokens_per_second=speed,
             disk_bytes=None if disk_after is None else disk_after - (self._disk_before or 0),
             tokens=[token for token in self.tokens if token >= 0] if wants_tokens else [],
-            queue_seconds=max(0.0, wait - sum(self.seconds.values())) if self.met_others else 0.0,
-            grow_seconds=self.seconds["grow"],
-            matched_tokens=self.match.shared,
-            cached_tokens=self.match.length,
+            prompt=self._at_first_token,
             dropped_messages=self.prompt.dropped_messages,
             dropped_tokens=self.prompt.dropped_tokens,
             bound=self.bound,
             shared=self.shared,
-            prefill_disk_seconds=self.disk_seconds,
             stop_sequence=self._stops.found,
             short_of_cores=min(1.0, (short_seconds - self._short_before) / elapsed),
         )

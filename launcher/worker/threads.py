@@ -44,6 +44,10 @@ class Threads:
     def count(self) -> int:
         return max(1, self._needed - self._lost) if self._lost else self._most
 
+    def computed_seconds(self) -> float:
+        """Returns a count of how long its work would have taken with every core that it needs."""
+        return time.process_time() / self._needed
+
     def attach(self, context: Any) -> None:
         self._context = context
         if self._pool:

@@ -79,7 +79,7 @@ class Session:
         doomed, other = self.chance.sample(self.chats, 2)
         cancelled, beside = self.send(doomed, None), self.send(other)
         if self.chance.random() < 0.5:
-            wait_for(lambda: cancelled.job.first_token or cancelled.job.outcome)
+            wait_for(lambda: cancelled.job.clock.first_token or cancelled.job.outcome)
         self.app.residents.cancel(cancelled.job)
         self.replies.append(beside)
         wait_for(lambda: cancelled.job.outcome and beside.job.outcome)
@@ -128,5 +128,5 @@ def test_edits_cancels_unloads_and_growth_change_no_reply(app, add_model, seed, 
     distances = [distance(reply, session.uncached(reply)) for reply in replies]
     assert max(distances) < TOLERANCE
     assert sum(reply.finished.reused_tokens > 0 for reply in replies) > len(replies) / 2
-    assert any(reply.finished.grow_seconds for reply in replies)
-    assert any(reply.finished.restore_seconds for reply in replies)
+    assert any(reply.finished.prompt.grow_seconds for reply in replies)
+    assert any(reply.finished.prompt.restore_seconds for reply in replies)

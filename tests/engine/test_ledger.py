@@ -72,7 +72,7 @@ def test_with_no_ram_for_a_copy_a_prompt_is_saved_and_carried_over_by_way_of_the
     wait_for(lambda: list(app.profile.conversations.glob("*.prompt")))
     assert last_status(app).stored_bytes == 0
     grown = ask(app, model, first.tokens + tokens(100, 1)).finished
-    assert (grown.reused_tokens, grown.grow_seconds > 0) == (1000, True)
+    assert (grown.reused_tokens, grown.prompt.grow_seconds > 0) == (1000, True)
     assert peak(app) <= report(app)["ram_limit_bytes"] <= room
     assert grown.tokens == from_scratch(app, model, grown.tokens[:-8])
 

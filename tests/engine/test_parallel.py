@@ -45,7 +45,7 @@ def test_a_short_request_gets_in_beside_a_long_reply_and_a_long_prompt(app, slow
     reply = endless(app, slow)
     reading = app.residents.submit(slow, generate(tokens(3500)), "test")
     short = ask(app, slow, "Hi", 4)
-    assert (reply.outcome, reading.first_token) == (None, None)
+    assert (reply.outcome, reading.clock.first_token) == (None, None)
     assert sum(short.record.phases.values()) == pytest.approx(short.record.ttft)
     for job in (reply, reading):
         app.residents.cancel(job)
@@ -98,7 +98,7 @@ def test_where_the_cache_is_full_requests_wait_and_end_as_they_would_alone(app, 
     outcomes = [job.wait(60) for job in jobs]
     assert [outcome.finished.tokens for outcome in outcomes] == alone
     assert outcomes[2].record.phases["queue"] > outcomes[2].record.phases["prefill"]
-    assert jobs[3].first_token < jobs[2].first_token
+    assert jobs[3].clock.first_token < jobs[2].clock.first_token
 
 
 def test_a_short_embedding_gets_in_beside_a_long_batch(app, add_model):

@@ -80,7 +80,7 @@ def test_a_heartbeat_takes_no_chat_s_slot(app, model):
     app._supervisor.post(Heartbeat(model.path))
     outcomes = [ask(app, model, [*earlier, 7]) for earlier in chats]
     assert [one.finished.reused_tokens for one in outcomes] == [107, 107]
-    assert [one.finished.restore_seconds for one in outcomes] == [0, 0]
+    assert [one.finished.prompt.restore_seconds for one in outcomes] == [0, 0]
     assert_sound(app, model, outcomes[0].finished)
 
 
@@ -230,7 +230,7 @@ def test_turning_it_off_or_clearing_deletes_all_at_once_and_none_comes_back(
     unload(app)
     ask(app, model, LONG)
     running = app.residents.submit(model, generate(tokens(500, 2), None), "test")
-    wait_for(lambda: running.first_token)
+    wait_for(lambda: running.clock.first_token)
     assert saved(app)
     with Preheat(hardware=hardware) as other:
         if how == "switch":
@@ -291,7 +291,7 @@ def test_an_abort_in_the_middle_of_a_prompt_leaves_a_sound_cache(app, model):
     wait_for(lambda: last_status(app).busy)
     time.sleep(0.05)
     app.residents.cancel(job)
-    assert (job.wait(30).finished.reason, job.first_token) == ("cancelled", None)
+    assert (job.wait(30).finished.reason, job.clock.first_token) == ("cancelled", None)
     for prompt in (LONG, earlier):
         assert_sound(app, model, ask(app, model, prompt).finished)
 

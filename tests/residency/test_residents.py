@@ -158,7 +158,7 @@ def test_a_limit_of_one_swaps_and_a_standby_starts_while_the_last_reply_runs(app
         standby = wait_for(lambda: app.residents.standby_pid)
         job = app.residents.submit(model, generate(tokens=None, measuring=True), "test")
         wait_for(lambda standby=standby: app.residents.standby_pid not in (None, standby))
-        wait_for(lambda job=job: job.first_token)
+        wait_for(lambda job=job: job.clock.first_token)
         app.residents.cancel(job)
         resident = job.wait(60).resident
         assert (resident.pid, resident.from_standby, loaded(app)) == (standby, True, model.name)
@@ -253,7 +253,7 @@ def test_a_request_after_the_file_was_overwritten_gets_the_new_model_s_answer(ap
 def test_a_file_overwritten_during_a_reply_is_an_error(app, models):
     (model,) = models("m", shapes.SLOW)
     job = app.residents.submit(model, generate(tokens=None, measuring=True), "test")
-    wait_for(lambda: job.first_token)
+    wait_for(lambda: job.clock.first_token)
     with open(model.path, "r+b") as stream:
         stream.write(b"GGUF")
     app.residents.cancel(job)

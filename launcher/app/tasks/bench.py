@@ -1,9 +1,11 @@
 """Measures one model cold, cached, without warm-up and in the steady state."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 from launcher.app.residents import Residents
@@ -19,9 +21,10 @@ from launcher.planning.forecaster import Forecaster
 from launcher.residency.process.job import Outcome
 from launcher.telemetry.timeline import BENCHMARK, Telemetry
 from launcher.waits.reasons import Reason, Why
-from launcher.waits.records import RequestRecord, Summary, summarize
+from launcher.waits.records import BenchRun, RequestRecord
 
 STEADY_REQUESTS = 10
+PASS_LABELS = {"cold": "Cold", "cached": "Cached", "no_warmup": "No warm-up", "steady": "Warm"}
 _QUESTION = "Explain in a few sentences why the first reply of a language model is the slowest."
 _STANDBY_PATIENCE_SECONDS = 10.0
 
@@ -31,8 +34,26 @@ class Bench:
     model: Model
     forecast: LoadForecast  # made before the first pass
     passes: dict[str, RequestRecord | None]  # cold, cached, no_warmup
-    steady: Summary
+    steady: tuple[RequestRecord, ...]  # the quickest first
     notes: tuple[str, ...]
+
+    @property
+    def steady_median(self) -> float:
+        return median(record.wait for record in self.steady)
+
+    @property
+    def steady_p95(self) -> float:
+        return self.steady[math.ceil(0.95 * len(self.steady)) - 1].wait
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        speeds = [record.tokens_per_second for record in self.steady if record.tokens_per_second]
+        return median(speeds) if speeds else None
+
+    def as_run(self) -> BenchRun:
+        waits = {name: record.phases for name, record in self.passes.items() if record}
+        waits["steady"] = {"prefill": self.steady_median}
+        return BenchRun(time.time(), self.model.name, waits, self.tokens_per_second, self.notes)
 
     def as_json(self) -> dict[str, Any]:
         def measured(record: RequestRecord | None) -> dict[str, Any] | None:
@@ -49,10 +70,10 @@ class Bench:
             "name": self.model.name,
             **{name: measured(record) for name, record in self.passes.items()},
             "steady": {
-                "requests": self.steady.steady_count,
-                "ttft_median_seconds": self.steady.steady_median,
-                "ttft_p95_seconds": self.steady.steady_p95,
-                "tokens_per_second": self.steady.tokens_per_second,
+                "requests": len(self.steady),
+                "ttft_median_seconds": self.steady_median,
+                "ttft_p95_seconds": self.steady_p95,
+                "tokens_per_second": self.tokens_per_second,
             },
             "forecast": {
                 "cold_seconds": self.forecast.cold_seconds,
@@ -110,9 +131,10 @@ class Benchmark:
                 "The file is larger than the free RAM, so the cached passes are partly cold."
             )
         passes = {"cold": cold, "cached": warm[True], "no_warmup": warm[False]}
-        return Bench(
-            model, forecast, passes, summarize([cold or warm[True], *steady]), tuple(notes)
-        )
+        steady.sort(key=lambda record: record.wait)
+        result = Bench(model, forecast, passes, tuple(steady), tuple(notes))
+        self._telemetry.add_benchmark(result.as_run())
+        return result
 
     def _cold_pass(
         self, model: Model, stop: threading.Event

@@ -24,6 +24,7 @@ _SHOWN_SETTINGS = (
     "port",
     "ignore_unusable_tools",
     "clients_may_download",
+    "measure_when_idle",
     "keep_chats",
     "theme",
     "idle",

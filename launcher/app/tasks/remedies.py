@@ -12,9 +12,10 @@ from launcher.app.residents import Residents
 from launcher.app.selection import Selection
 from launcher.common.parsing import parse_duration
 from launcher.common.turns import give_way
-from launcher.common.units import IDLE_PRESETS
+from launcher.common.units import IDLE_PRESETS, about_text
 from launcher.forecast.memory.room import capacity_of
 from launcher.forecast.sizing import demand_of
+from launcher.hardware.types import DRIVE_CLASSES
 from launcher.library.library import Library
 from launcher.models.model import Model
 from launcher.planning.forecaster import Forecaster
@@ -22,8 +23,12 @@ from launcher.storage.settings import MOST_LOADED_MODELS, SettingsFile
 from launcher.telemetry.timeline import BENCHMARK, Telemetry
 from launcher.waits.records import RequestRecord, Transition
 from launcher.waits.replay import Alternative, Replay, Sharing, alternative
+from launcher.waits.wording import Saving, saving_of, sentences
 
 _LOOK_BACK_SECONDS = 86_400
+_WORTH_SECONDS = 0.2
+_FAST_DRIVE = DRIVE_CLASSES["nvme3"]
+_SLOW_DRIVE = 5  # times as long as that one
 _PRESETS = {
     text: math.inf if (seconds := parse_duration(text)) is None else seconds
     for text in IDLE_PRESETS
@@ -31,13 +36,36 @@ _PRESETS = {
 
 
 class Remedy(NamedTuple):
-    label: str
-    take: Callable[[], object]
+    saving: Saving
+    take: Callable[[], object] | None = None  # None is advice that only the user can follow
+
+    @property
+    def label(self) -> str:
+        return f"{self.saving.change} (saves {about_text(self.saving.seconds)})"
 
 
 class Explanation(NamedTuple):
-    text: str
+    sentences: Sequence[str] = ()
     remedies: Sequence[Remedy] = ()
+
+    @property
+    def text(self) -> str:
+        advice = (str(remedy.saving) for remedy in self.remedies if not remedy.take)
+        return " ".join(filter(None, (*self.sentences, *advice)))
+
+    @property
+    def actions(self) -> list[tuple[str, Callable[[], object]]]:
+        return [(remedy.label, remedy.take) for remedy in self.remedies if remedy.take]
+
+
+def _merged(remedies: Sequence[Remedy]) -> list[Remedy]:
+    """One change can shorten both the wait and the reply."""
+    by_change: dict[str, Remedy] = {}
+    for remedy in remedies:
+        change, seconds = remedy.saving
+        earlier = by_change[change].saving.seconds if change in by_change else 0.0
+        by_change[change] = remedy._replace(saving=Saving(change, earlier + seconds))
+    return list(by_change.values())
 
 
 @dataclass
@@ -82,71 +110,84 @@ class Remedies:
         return found
 
     def explain(self, record: RequestRecord) -> Explanation:
-        """A remedy is offered only if the request would not have had that wait with it."""
-        model, sentences = self._library.named(record.model), []
+        """A remedy is offered only if the request would have been spared a noticeable wait."""
+        model, said = self._library.named(record.model), sentences(record)
         remedies: list[Remedy] = []
-        for cause in record.causes:
-            sentences.append(cause.sentence)
+        for cause in (*record.large_causes, *filter(None, [record.reply_cause])):
             if cause.code == "reloaded":
                 more = self._about_the_load(record, model)
-            elif cause.code == "paged-out" and model:
-                more = Explanation("", [] if record.own_timer else self._keep(model))
-            elif cause.code == "spilled" and model:
-                more = Explanation(cause.fix, self._smaller(model, record))
-            else:
-                more = Explanation(cause.fix)
-            sentences.append(more.text)
-            remedies += more.remedies
-        once = {remedy.label: remedy for remedy in remedies}
-        return Explanation(" ".join(filter(None, sentences)), list(once.values()))
+                said += more.sentences
+                remedies += [*more.remedies, *self._quicker_read(record, model)]
+            elif cause.code == "paged-out" and model and not record.own_timer:
+                remedies += self._keep(model, cause.seconds)
+            elif cause.code == "spilled" and model and (cures := self._smaller(model, record)):
+                remedies += [Remedy(Saving(label, cause.seconds), take) for label, take in cures]
+            elif not record.earlier_words and (saving := saving_of(cause, record)):
+                remedies.append(Remedy(saving))
+        merged = _merged(remedies)
+        return Explanation(said, [one for one in merged if one.saving.seconds >= _WORTH_SECONDS])
 
-    def _keep(self, model: Model) -> list[Remedy]:
+    def _keep(self, model: Model, seconds: float) -> list[Remedy]:
         if model.name in self._kept() or model.problem:
             return []
-        return [Remedy("Keep it warm", partial(self._residents.keep, model))]
+        return [Remedy(Saving("Keep it warm", seconds), partial(self._residents.keep, model))]
 
-    def _smaller(self, model: Model, record: RequestRecord) -> list[Remedy]:
+    def _smaller(
+        self, model: Model, record: RequestRecord
+    ) -> list[tuple[str, Callable[[], object]]]:
         """Returns the forecast's cures for a spill that leave room for this request."""
         estimate = self._forecaster.estimate(model, self._selection.tuning_of(model))
         needed = (record.prompt_tokens or 0) + (record.output_tokens or 0)
         return [
-            Remedy(fix.label, partial(self._selection.tune, model, fix.tuning))
+            (fix.label, partial(self._selection.tune, model, fix.tuning))
             for warning in estimate.warnings
             for fix in warning.fixes
             if warning.code == "vram-spill" and fix.tuning.context_for(model.facts) >= needed
         ]
 
+    @staticmethod
+    def _quicker_read(record: RequestRecord, model: Model | None) -> list[Remedy]:
+        """Offers a faster drive where the load mostly waited for a slow one."""
+        disk, size = record.phases.get("disk", 0.0), model.size_bytes if model else None
+        if not size or disk < max(record.load_seconds / 2, _SLOW_DRIVE * size / _FAST_DRIVE.rate):
+            return []
+        change = f"An {_FAST_DRIVE.label} drive, at its rated speed,"
+        return [Remedy(Saving(change, disk - size / _FAST_DRIVE.rate))]
+
     def _about_the_load(self, record: RequestRecord, model: Model | None) -> Explanation:
         if record.client == BENCHMARK:
-            return Explanation("The benchmark asks for that, to measure it.")
+            return Explanation(["The benchmark asks for that, to measure it."])
         records, changes = self._telemetry.events(record.at - _LOOK_BACK_SECONDS, record.at)
         own = [c for c in changes if c.model == record.model and c.kind == "unload"]
         left = own[-1] if own and own[-1].at >= (record.run or 0) else None
         is_news = not (record.load_reason and record.load_reason.unloaded_for)
-        why = f"It had been unloaded because {left.reason}." if left and is_news else ""
+        why = [f"It had been unloaded because {left.reason}."] if left and is_news else []
+        seconds = record.seconds_of("reloaded", "restore")  # it would have kept its conversation
         if left and left.reason.is_a_swap:
-            return self._about_the_swap(
-                why, record.model, [r.model for r in records if r != record]
-            )
+            before = [one.model for one in records if one.at < record.at]
+            more = self._about_the_swap(record.model, before, seconds)
+            return Explanation([*why, *more.sentences], more.remedies)
         replay, kept = self._replay(records, changes), self._kept()
         present, remedies = self._settings.now.idle_seconds, []
         if record.at in replay.play(present, kept).loads:
             if model and record.at not in replay.play(present, kept | {record.model}).loads:
-                remedies += self._keep(model)
+                remedies += self._keep(model, seconds)
             longer = (item for item in _PRESETS.items() if present < item[1] < math.inf)
             helping = (text for text, s in longer if record.at not in replay.play(s, kept).loads)
             if idle := next(helping, None):
                 take = partial(self._settings.update, idle=idle)
-                remedies.append(Remedy(f"Unload after {idle}", take))
+                remedies.append(Remedy(Saving(f"Unload after {idle}", seconds), take))
         return Explanation(why, remedies)
 
-    def _about_the_swap(self, why: str, model: str, before: Sequence[str]) -> Explanation:
+    def _about_the_swap(self, model: str, before: Sequence[str], seconds: float) -> Explanation:
         between = set(takewhile(lambda name: name != model, reversed(before)))
         crowd = frozenset((model, *between, *self._kept()))
         sharing = self._sharing(crowd)
         if len(crowd) > MOST_LOADED_MODELS or not sharing.has_memory_for(crowd):
-            return Explanation(f"{why} They do not fit side by side; a smaller file might.".strip())
+            return Explanation(["They do not fit side by side; a smaller file might."])
         if len(crowd) <= sharing.limit:
-            return Explanation(why)
+            return Explanation()
         take = partial(self._settings.update, max_loaded_models=len(crowd))
-        return Explanation(why, [Remedy(f"Allow {len(crowd)} models at once", take)])
+        return Explanation(
+            [], [Remedy(Saving(f"Allow {len(crowd)} models at once", seconds), take)]
+        )

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from launcher.common.units import about_text, counted, size_text
-from launcher.forecast.estimate import Estimate
+from launcher.common.units import UNKNOWN, about_text, counted, size_text
+from launcher.forecast.estimate import Estimate, FirstToken
 from launcher.forecast.machine.rates import Bounds
+from launcher.forecast.memory.footprint import longest_context
 from launcher.forecast.memory.room import Neighbours
 from launcher.forecast.time.load import LoadForecast
 from launcher.hardware.types import DRIVE_CLASSES, Link
 
 _FASTER_DRIVE, _FASTER_LINK = DRIVE_CLASSES["nvme3"], Link(4, 16)
+_QUESTION_TOKENS, _DOCUMENT_TOKENS, _WORDS_PER_TOKEN = 40, 4000, 0.75
 _WORTH_SECONDS, _WORTH_SHARE = 0.5, 0.15  # of a load, for an upgrade to be worth a word
 
 
@@ -75,6 +77,36 @@ def upgrade_sentence(name: str, estimate: Estimate) -> str:
     return " ".join(sentences) or f"A faster {parts} would make little difference to {name}."
 
 
+def first_token_text(first: FirstToken) -> str:
+    """Beside a long prompt, a load would be lost in the rounding, so it is named apart."""
+    if first.warm_seconds is None or first.cold_seconds is None:
+        return UNKNOWN
+    warm, load = max(0.1, first.warm_seconds), first.cold_seconds - first.warm_seconds
+    if load < warm / 2:
+        return f"about {about_text(warm)} warm, and {about_text(max(0.1, load))} more cold"
+    return f"about {about_text(warm)} warm, {about_text(warm + load)} cold"
+
+
+def question_headline(estimate: Estimate) -> str:
+    """Says what a person will meet first. It is empty where the model's speed is unknown."""
+    if estimate.pace is None:
+        return ""
+    return f"A short question waits {first_token_text(estimate.first_token(_QUESTION_TOKENS))}"
+
+
+def document_sentence(estimate: Estimate) -> str:
+    if estimate.pace is None:
+        return ""
+    limit = estimate.tuning.context or longest_context(estimate.model.facts)
+    tokens = min(_DOCUMENT_TOKENS, limit)
+    words = round(tokens * _WORDS_PER_TOKEN, -2)
+    basis = "measured" if estimate.pace.prompt(tokens).measured else "assumed"
+    return (
+        f"A long document of {tokens:,} tokens (some {words:,.0f} words) waits "
+        f"{first_token_text(estimate.first_token(tokens))}. The prompt speed is {basis}."
+    )
+
+
 def speed_lines(estimate: Estimate, prompt: int | None) -> list[str]:
     pace, context = estimate.pace, estimate.fit.buffers.context
     if pace is None:
@@ -85,10 +117,8 @@ def speed_lines(estimate: Estimate, prompt: int | None) -> list[str]:
         f"Prompts: {reading} ({'measured' if reading.measured else 'assumed'})",
     ]
     if first := prompt and estimate.first_token(prompt):
-        lines.append(
-            f"First token after {counted(first.prompt_tokens, 'token')} of prompt: about "
-            f"{about_text(first.warm_seconds)} warm, {about_text(first.cold_seconds)} cold"
-        )
+        tokens = counted(first.prompt_tokens, "token")
+        lines.append(f"First token after {tokens} of prompt: {first_token_text(first)}")
     return lines
 
 

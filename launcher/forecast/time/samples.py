@@ -48,6 +48,8 @@ class LoadSample(Struct, frozen=True):
     times: LoadTimes
     fetch: Fetch = Fetch()
     first_use: bool = False  # the driver compiled its kernels during it
+    is_disturbed: bool = False  # other programs wanted the CPU
+    forecast_seconds: float | None = None  # what it was expected to take
 
     @property
     def weight(self) -> float:

@@ -4,14 +4,17 @@ so bandwidth sets its speed. A prompt's tokens share that read, so arithmetic se
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_high
+from functools import cached_property
+from statistics import geometric_mean, median_high
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.common.units import speed_text
 from launcher.forecast.machine.rates import FITTED, Constants, Rates, gpu_bandwidth
 from launcher.forecast.memory.footprint import Footprint
+from launcher.forecast.time.prompt_pace import PromptPace, PromptSample
 from launcher.models.layout import BATCH_TOKENS, Placement
 from launcher.models.model import Facts
 
@@ -19,6 +22,8 @@ _LEAST_TELLING_BYTES = {"ram": 50e6, "gpu": 1e9}  # below this, overheads hide t
 _ENOUGH_REPLIES = 3  # so that one that met a busy machine is outvoted
 _USUAL_LAYERS = 32
 _LEAST_UPLOADED_BATCH = 32  # the engine computes a shorter one where the weights are
+_PROBED_DEPTH = 8192
+_OWN_SPREAD = 1.1
 _DEPTHS = 8  # at which a prompt's attention is summed
 
 
@@ -53,6 +58,8 @@ class ReplySample(NamedTuple):
     traffic: Traffic
     generation_speed: float | None
     prompt_speed: float | None = None
+    prompt: PromptSample | None = None
+    per_image_token: float | None = None  # seconds
 
 
 class Learned(Struct, frozen=True):
@@ -62,6 +69,11 @@ class Learned(Struct, frozen=True):
     gpu: float | None = None
     cpu_compute: float | None = None
     gpu_compute: float | None = None
+    replies: tuple[ReplySample, ...] = ()
+
+    def own_replies(self, traffic: Traffic) -> list[ReplySample]:
+        """Models with the same work for each token, on the same devices, run at the same pace."""
+        return [reply for reply in self.replies if reply.traffic == traffic]
 
     def knows(self, traffic: Traffic) -> bool:
         return bool((self.ram or not traffic.ram) and (self.gpu or not traffic.gpu))
@@ -99,10 +111,10 @@ def learn_speeds(replies: Sequence[ReplySample]) -> Learned:
         r for r in replies if not r.traffic.ram and r.traffic.gpu > _LEAST_TELLING_BYTES["gpu"]
     ]
     figures = (
-        [traffic.ram * speed for traffic, speed, _ in in_ram if speed],
-        [gpu_bandwidth(t.gpu, t.gpu_layers, speed) for t, speed, _ in on_gpu if speed],
+        [traffic.ram * speed for traffic, speed, *_ in in_ram if speed],
+        [gpu_bandwidth(t.gpu, t.gpu_layers, speed) for t, speed, *_ in on_gpu if speed],
         *(
-            [_operations(t) * speed for t, _, speed in some if speed and any(t.operations)]
+            [_operations(t) * speed for t, _, speed, *_ in some if speed and any(t.operations)]
             for some in (in_ram, on_gpu)
         ),
     )
@@ -111,7 +123,14 @@ def learn_speeds(replies: Sequence[ReplySample]) -> Learned:
         median_high(sorted(seen)[len(seen) // 2 :]) if len(seen) >= _ENOUGH_REPLIES else None
         for seen in figures
     )
-    return Learned(*upper)
+    ram, gpu, cpu_compute, gpu_compute = upper
+    return Learned(ram, gpu, cpu_compute, gpu_compute, tuple(replies))
+
+
+def learn_prompt_pace(rated: PromptPace, own_replies: Sequence[ReplySample]) -> PromptPace:
+    images = [reply.per_image_token for reply in own_replies if reply.per_image_token]
+    rated = replace(rated, per_image_token=images[-1] if images else None)
+    return rated.with_samples(reply.prompt for reply in own_replies if reply.prompt)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +149,7 @@ class Pace:
     disk_rate: float = math.inf
     batch: int = BATCH_TOKENS
     constants: Constants = FITTED
+    own_replies: Sequence[ReplySample] = ()  # earlier ones of this model, placed in this way
 
     def _kv_bytes(self, depth: int) -> int:
         return self.footprint.kv(depth) if self.footprint else 0
@@ -156,8 +176,8 @@ class Pace:
         )
         return SpeedRange(low, high, measured and not self.streamed)
 
-    def prompt(self, tokens: int, depth: int = 0) -> SpeedRange:
-        """Returns the speed of reading so many new tokens, behind `depth` that are cached."""
+    def _rated_prompt_seconds(self, tokens: int, depth: int) -> tuple[float, float]:
+        """Returns the longest and the shortest time that the devices' rates give."""
         depths = (depth + round(tokens * (step + 0.5) / _DEPTHS) for step in range(_DEPTHS))
         attention = self.constants.attention * sum(map(self._kv_bytes, depths)) / _DEPTHS
         operations = tokens * (_operations(self.traffic, self.constants) + attention)
@@ -171,8 +191,32 @@ class Pace:
             disk = batches * self.batch_disk_seconds
             return max(work, disk) if self.reads_ahead else work + disk
 
-        measured = rates.compute_measured and not self.streamed
-        return SpeedRange(tokens / seconds(0), tokens / seconds(1), measured)
+        return seconds(0), seconds(1)
+
+    @cached_property
+    def prompt_pace(self) -> PromptPace:
+        """Returns the rated pace, corrected by the prompts that this model has read."""
+        shallow, deep = (
+            geometric_mean(self._rated_prompt_seconds(self.batch, depth)) / self.batch
+            for depth in (0, _PROBED_DEPTH)
+        )
+        slope = max(0.0, deep - shallow) / _PROBED_DEPTH
+        rated = PromptPace(
+            per_token=shallow - slope * self.batch / 2,
+            per_attended_token=slope,
+            one_token=1 / self.generation(0).expected,
+            basis="assumed",
+        )
+        return learn_prompt_pace(rated, self.own_replies)
+
+    def prompt(self, tokens: int, depth: int = 0) -> SpeedRange:
+        """Returns the speed of reading so many new tokens, behind `depth` that are cached."""
+        if self.own_replies and self.prompt_pace.basis == "measured":
+            speed = tokens / self.prompt_pace.seconds(depth, depth + tokens)
+            return SpeedRange(speed / _OWN_SPREAD, speed * _OWN_SPREAD, measured=True)
+        longest, shortest = self._rated_prompt_seconds(tokens, depth)
+        measured = (self.gpu or self.ram).compute_measured and not self.streamed
+        return SpeedRange(tokens / longest, tokens / shortest, measured)
 
     def prompt_seconds(self, tokens: int) -> float:
         return tokens / self.prompt(tokens).expected

@@ -5,15 +5,16 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from launcher.chat.events import Finished, Piece
+from launcher.chat.events import Finished, Piece, PromptProgress
 from launcher.chat.requests import Generate, Work
 from launcher.common.errors import PreheatError
-from launcher.common.phases import LOAD_ORDER
 from launcher.residency.policy.target import Target
-from launcher.residency.status import Resident
-from launcher.waits.records import RequestRecord
+from launcher.residency.process.wait_clock import WaitClock
+from launcher.residency.status import LoadProgress, Resident
+from launcher.waits.records import Cause, RequestRecord
 
 _log = logging.getLogger(__name__)
 _NOTABLE_SHARE = 0.25  # of a request's time
@@ -38,11 +39,11 @@ class Job:
     client: str
     listener: Callable[[Piece | Outcome], None] = lambda _: None
     id: int = field(default_factory=lambda: next(_ids))
-    submitted: float = field(default_factory=time.perf_counter)
-    dispatched: float | None = None
-    first_token: float | None = None
+    clock: WaitClock = field(default_factory=WaitClock)
+    output_tokens: int = 0  # so far
     is_first: bool = False  # since the model was loaded
     outcome: Outcome | None = None
+    account: "Future[RequestRecord] | None" = None  # its record with the causes, once it has ended
     _done: threading.Event = field(default_factory=threading.Event)
 
     @property
@@ -63,14 +64,34 @@ class Job:
             raise self.outcome.error
         return self.outcome
 
-    def end(self, result: Finished | PreheatError | None, resident: Resident | None) -> Outcome:
-        now = time.perf_counter()
+    def note_other(self, other: "Job", now: float) -> None:
+        """Notes that the other was at work until now, in case this one was held up by it."""
+        theirs = other.clock
+        same_model = other.target.path == self.target.path
+        loads_first = not same_model and other.id < self.id
+        since = theirs.submitted if loads_first else theirs.dispatched
+        if other is self or since is None or self.clock.ended:
+            return
+        sent = time.time() - (now - theirs.submitted)
+        naming = Cause("queue", subject=other.client, model=other.target.model.name, at=sent)
+        self.clock.note_other(naming, since, now, same_model=same_model)
+
+    def end(
+        self,
+        result: Finished | PreheatError | None,
+        resident: Resident | None,
+        unfinished_load: LoadProgress | None = None,
+    ) -> Outcome:
+        now, clock = time.perf_counter(), self.clock
         finished = result if isinstance(result, Finished) else None
         error = result if isinstance(result, PreheatError) else None
         if finished and (finished.embeddings or finished.scores):
-            self.first_token = now
-        record = self._record(finished, error, resident)
-        self.outcome = Outcome(record, now - self.submitted, finished, error, resident)
+            clock.first_token = now
+        if self.is_timed:
+            clock.abandon(now)
+        clock.prompt = clock.final_prompt(finished.prompt if finished else None)
+        record = self._record(finished, error, resident, unfinished_load)
+        self.outcome = Outcome(record, now - clock.submitted, finished, error, resident)
         return self.outcome
 
     def tell(self, event: Piece | Outcome) -> None:
@@ -84,34 +105,21 @@ class Job:
         self.tell(self.outcome)
         self._done.set()
 
-    def _load_split(self, resident: Resident) -> tuple[dict[str, float], dict[str, float]]:
-        """Splits the load's phases into those that this request waited for, and the rest."""
-        left = max(0.0, resident.ready_at - self.submitted)
-        waited, ahead = {}, {}
-        for phase in reversed(LOAD_ORDER):
-            seconds = resident.times.phases[phase]
-            waited[phase] = min(left, seconds)
-            ahead[phase] = seconds - waited[phase]
-            left -= waited[phase]
-        return waited, ahead
-
     def _record(
-        self, finished: Finished | None, error: PreheatError | None, resident: Resident | None
+        self,
+        finished: Finished | None,
+        error: PreheatError | None,
+        resident: Resident | None,
+        unfinished_load: LoadProgress | None,
     ) -> RequestRecord:
-        phases: dict[str, float] = {}
-        ahead: dict[str, float] = {}
-        if resident:
-            phases, ahead = self._load_split(resident)
-        if self.first_token and self.dispatched:
-            inside = finished or Finished("cancelled")
-            before = max(0.0, self.dispatched - self.submitted - sum(phases.values()))
-            timed = inside.queue_seconds + inside.grow_seconds + inside.restore_seconds
-            phases["queue"] = before + inside.queue_seconds
-            phases["grow"], phases["restore"] = inside.grow_seconds, inside.restore_seconds
-            prompt = max(0.0, self.first_token - self.dispatched - timed)
-            phases["prefill_disk"] = min(prompt, inside.prefill_disk_seconds)
-            phases["prefill"] = prompt - phases["prefill_disk"]
+        clock, prompt = self.clock, self.clock.prompt or PromptProgress()
+        load, ahead = clock.load_phases(resident, unfinished_load)
+        phases = load | clock.later_phases(sum(load.values()), prompt)
+        expected = resident.plan.expected if resident else {}
+        expected = unfinished_load.expected if unfinished_load and not resident else expected
+        load_left = sum(expected.values()) - sum(ahead.values()) if any(load.values()) else 0.0
         counted = finished if finished and finished.prompt_tokens else None
+        is_chat = prompt.tokens > 0 and isinstance(self.work, Generate)
         first = resident if self.is_first else None
         return RequestRecord(
             at=time.time(),
@@ -119,21 +127,24 @@ class Job:
             client=self.client,
             outcome=error.code if error else finished.reason if finished else "stop",
             start="first" if first else "steady",
-            ttft=self.first_token - self.submitted if self.first_token else None,
+            ttft=clock.first_token - clock.submitted if clock.first_token else None,
             phases={phase: seconds for phase, seconds in phases.items() if seconds},
+            forecast_seconds=clock.forecast_seconds(max(0.0, load_left), prompt),
             paid_ahead={
                 phase: seconds for phase, seconds in ahead.items() if seconds > 1e-6 and first
             },
             forecast=first.plan.expected if first else {},
             load_reason=resident.reason
-            if resident and (first or self.submitted < resident.ready_at)
+            if resident and (first or clock.submitted < resident.ready_at)
             else None,
-            prompt_tokens=counted.prompt_tokens if counted else None,
-            reused_tokens=counted.reused_tokens if counted else None,
+            prompt_tokens=counted.prompt_tokens if counted else prompt.tokens or None,
+            reused_tokens=prompt.reused if counted or is_chat else None,
             output_tokens=counted.output_tokens if counted else None,
             tokens_per_second=counted.tokens_per_second if counted else None,
-            matched_tokens=counted.matched_tokens if counted and counted.output_tokens else None,
-            cached_tokens=counted.cached_tokens if counted and counted.output_tokens else None,
+            images=prompt.images,
+            image_tokens=prompt.image_tokens,
+            matched_tokens=prompt.matched if is_chat else None,
+            cached_tokens=prompt.cached if is_chat else None,
             dropped_tokens=counted.dropped_tokens if counted else None,
             shared=bool(counted and counted.shared),
             short_of_cores=bool(counted and counted.short_of_cores >= _NOTABLE_SHARE),

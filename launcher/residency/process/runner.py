@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from launcher.chat.events import PromptProgress
 from launcher.common.errors import PreheatError
+from launcher.forecast.time.prompt_pace import PromptPace, PromptSample
 from launcher.residency.policy import events as e
 from launcher.residency.policy.target import Target
 from launcher.residency.process.job import Job
@@ -32,12 +34,12 @@ class Runner:
     generation: int
     target: Target
     reason: Reason
-    started: float  # on `time.perf_counter`
     progress: LoadProgress
     worker: WorkerProcess | None = None
     from_standby: bool = False
     plan: LoadPlan | None = None
     resident: Resident | None = None
+    prompt_pace: PromptPace = field(default_factory=PromptPace)
     served: bool = False  # it has produced a token
     stored_bytes: int = 0
     _effort: float | None = None
@@ -48,10 +50,18 @@ class Runner:
 
     def load(self, plan: LoadPlan) -> e.Planned:
         self.plan, self.progress = plan, replace(self.progress, expected=plan.expected)
+        self.prompt_pace = plan.prompt_pace
         if self.worker:
             self.worker.send(plan.command)
         claim = plan.claim(plan.fit.buffers)
         return e.Planned(self.generation, plan.command.options, claim, plan.is_reduced)
+
+    def learn_from(self, prompt: PromptProgress) -> None:
+        if prompt.quiet_chunk:
+            self.prompt_pace = self.prompt_pace.with_samples([PromptSample(*prompt.quiet_chunk)])
+        if prompt.image_tokens_read and not prompt.short_seconds:
+            per_token = prompt.image_seconds / prompt.image_tokens_read
+            self.prompt_pace = msgspec.structs.replace(self.prompt_pace, per_image_token=per_token)
 
     def is_computing(self) -> bool:
         """Says whether it has used the CPU or the disk since this was last asked."""
@@ -73,7 +83,7 @@ class Runner:
                 taken = any(
                     one.is_first and one.target.path == job.target.path for one in jobs.values()
                 )
-                job.dispatched = time.perf_counter()
+                job.clock.dispatched, job.clock.pace = time.perf_counter(), self.prompt_pace
                 job.is_first = job.is_timed and not (self.served or taken)
                 assert job.work
                 self.worker.send(m.Run(id, job.work, _limit(job.target)))
@@ -85,11 +95,7 @@ class Runner:
                 self.worker = None
                 return e.Exited(self.generation, reply)
             case m.Progress(phase, fraction) if not self.resident:
-                same = phase == self.progress.phase
-                since = self.progress.phase_started if same else time.monotonic()
-                self.progress = replace(
-                    self.progress, phase=phase, fraction=fraction, phase_started=since
-                )
+                self.progress = self.progress.advanced(phase, fraction, at)
             case m.Loaded():
                 self.resident = self._arrive(reply, at)
                 return e.Ready(self.generation, self.resident.claim)
@@ -111,7 +117,7 @@ class Runner:
         assert self.plan
         assert self.worker
         # Whatever the worker did not time itself went on getting it started.
-        runtime = max(0.0, at - self.started - loaded.times.total) + loaded.times.runtime
+        runtime = max(0.0, at - self.progress.started - loaded.times.total) + loaded.times.runtime
         return Resident(
             target=self.target,
             plan=self.plan,
@@ -124,4 +130,5 @@ class Runner:
             from_standby=self.from_standby,
             ready_at=at,
             runtime_bytes=loaded.runtime_bytes,
+            starved_seconds=loaded.starved_seconds,
         )

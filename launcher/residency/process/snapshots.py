@@ -34,6 +34,7 @@ def _loaded(state: State, instance: Instance, runner: Runner) -> Status:
         plan=runner.plan,
         progress=runner.progress if loading else None,
         resident=runner.resident if instance.stage == "ready" else None,
+        prompt_pace=runner.prompt_pace,
         claim=instance.claim,
         stored_bytes=runner.stored_bytes,
         prompt_budget=instance.budget,

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import structs
 
-from launcher.chat.events import Finished
+from launcher.chat.events import Finished, PromptProgress
 from launcher.common.errors import PreheatError, own_fault
 from launcher.common.signal import Signal
 from launcher.forecast.memory.ledger import Holding
@@ -25,10 +25,11 @@ from launcher.residency.policy.state import State
 from launcher.residency.policy.target import Target
 from launcher.residency.process.job import Job, Outcome
 from launcher.residency.process.runner import Runner
+from launcher.residency.process.running import Countdowns
 from launcher.residency.process.snapshots import take_snapshot
 from launcher.residency.process.standby import Standby
 from launcher.residency.process.worker_process import WorkerProcess
-from launcher.residency.status import LoadPlan, LoadProgress, Resident, Snapshot
+from launcher.residency.status import LoadPlan, LoadProgress, Resident, RunningRequest, Snapshot
 from launcher.waits.reasons import Reason, Why
 from launcher.worker import messages as m
 
@@ -59,7 +60,6 @@ class Supervisor:
     def __init__(self, planner: Planner, wall_clock: Callable[[], float] = time.time) -> None:
         self.snapshot = Snapshot()
         self.changed: Signal[[Snapshot]] = Signal()
-        self.started: Signal[[]] = Signal()  # a load
         self.loaded: Signal[[Resident]] = Signal()
         self.unloaded: Signal[[Target, Reason]] = Signal()
         self.departed: Signal[[]] = Signal()  # a worker is gone, or a load has failed
@@ -71,7 +71,7 @@ class Supervisor:
         self._jobs: dict[int, Job] = {}
         self._ended: list[Job] = []
         self._runners: dict[int, Runner] = {}
-        self._sizing = (time.perf_counter(), LoadProgress())
+        self._sizing = LoadProgress()
         self._errands: list[threading.Thread] = []
         self._watch_at = 0.0
         self._standby = Standby(self._hear)
@@ -92,6 +92,8 @@ class Supervisor:
             self._apply(
                 e.Submit(e.Ticket(job.id, job.target, reason, bool(job.work), keep_alive, warm_up))
             )
+            if not job.clock.dispatched:
+                job.clock.expected_queue = self._countdowns().queue_seconds(job)
 
         with self._gate:
             if self._open:
@@ -99,6 +101,24 @@ class Supervisor:
                 return
         job.end(PreheatError("Preheat is quitting.", "cancelled"), None)
         job.announce()
+
+    def cancel(self, id: int) -> None:
+        """The request's wait ends now, even if its worker takes a while to notice."""
+        now = time.perf_counter()
+
+        def withdraw() -> None:
+            if job := self._jobs.get(id):
+                self._note_others(job, now)
+                job.clock.abandon(now)
+            self._apply(e.Cancel(id))
+
+        self._tasks.put(withdraw)
+
+    def running(self) -> list[RunningRequest]:
+        return self._countdowns().all()
+
+    def _countdowns(self) -> Countdowns:
+        return Countdowns(list(self._jobs.values()), self.snapshot, time.perf_counter())
 
     def configure(self, engine: Path | None, *, standby: bool) -> None:
         self._tasks.put(partial(self._standby.configure, engine, standby))
@@ -248,7 +268,7 @@ class Supervisor:
         )
 
     def _size(self, effect: e.Size) -> None:
-        self._sizing = (time.perf_counter(), LoadProgress())
+        self._sizing = LoadProgress()
         self._elsewhere(
             partial(self._planner.size, effect.target, self._with_pids(effect.holdings)),
             lambda result: self._apply(e.Sized(effect.number, result)),
@@ -257,7 +277,7 @@ class Supervisor:
             self._standby.summon()
 
     def _start(self, start: e.Start) -> None:
-        runner = Runner(start.generation, start.sizing.target, start.reason, *self._sizing)
+        runner = Runner(start.generation, start.sizing.target, start.reason, self._sizing)
         self._runners[start.generation] = runner
         try:
             runner.worker = self._standby.take(time.monotonic())
@@ -302,8 +322,18 @@ class Supervisor:
     def _hear_of_request(self, runner: Runner, job: Job, reply: object, at: float) -> None:
         match reply:
             case m.Token():  # no event for each: the worker's effort is its sign of life
-                job.first_token, runner.served = job.first_token or at, True
+                if not job.clock.first_token:
+                    self._note_others(job, at)
+                    job.clock.first_token, runner.served = at, True
+                job.output_tokens += 1
                 job.tell(reply.piece)
+            case m.Advanced(prompt=prompt):
+                runner.learn_from(prompt)
+                if not job.clock.ended:
+                    job.clock.prompt, job.clock.reported = prompt, at
+                if prompt.phase == "queue":
+                    job.clock.expected_queue = self._countdowns().queue_seconds(job)
+                self._apply(e.FromWorker(runner.generation))
             case m.Failed(code=m.FILE_CHANGED):
                 self._apply(e.Outdated(runner.generation, job.id))
             case m.Failed():
@@ -311,13 +341,23 @@ class Supervisor:
                 self._apply(e.Answered(runner.generation, job.id))
             case m.Done(finished=finished):
                 runner.served = runner.served or job.is_timed
+                runner.learn_from(finished.prompt or PromptProgress())
                 self._end(job.id, finished, runner)
                 self._apply(e.Answered(runner.generation, job.id))
 
     def _end(self, id: int, result: Finished | PreheatError | None, runner: Runner | None) -> None:
-        job = self._jobs.pop(id)
-        job.end(result, runner.resident if runner else None)
+        job, now = self._jobs.pop(id), time.perf_counter()
+        self._note_others(job, now)
+        for other in self._jobs.values():
+            other.note_other(job, now)
+        status = self.snapshot.of(job.target.path)
+        unfinished_load = None if status.waits_for else status.progress
+        job.end(result, runner.resident if runner else None, unfinished_load)
         self._ended.append(job)
+
+    def _note_others(self, job: Job, now: float) -> None:
+        for other in self._jobs.values():
+            job.note_other(other, now)
 
     def _publish(self) -> None:
         """Jobs hear of their end only now, so that the status they then read is up to date."""
@@ -328,15 +368,13 @@ class Supervisor:
             needed |= {instance.generation for instance in state.instances.values()}
             self._runners = {n: runner for n, runner in self._runners.items() if n in needed}
             with self._gate:
-                self.snapshot = take_snapshot(state, self._runners, self._sizing[1])
+                self.snapshot = take_snapshot(state, self._runners, self._sizing)
                 self._gate.notify_all()
             if (
                 earlier.departures != state.departures
                 or earlier.instances.keys() - state.instances.keys()
             ):
                 self.departed.emit()
-            if state.instances.keys() - earlier.instances.keys():
-                self.started.emit()
         ended, self._ended = self._ended, []
         for job in ended:
             if job.is_timed and job.outcome and not job.target.is_trial:

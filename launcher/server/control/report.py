@@ -3,7 +3,7 @@
 from typing import Any
 
 from launcher.app.residents import Residents
-from launcher.residency.status import Status
+from launcher.residency.status import RunningRequest, Status
 
 
 def _state(residents: Residents, status: Status) -> dict[str, Any]:
@@ -36,8 +36,13 @@ def model_report(residents: Residents, status: Status) -> dict[str, Any]:
     }
 
 
+def _request_report(request: RunningRequest) -> dict[str, Any]:
+    keys = ("id", "model", "client", "phase", "progress", "waited_seconds", "seconds_left")
+    return {key: getattr(request, key) for key in keys}
+
+
 def status_report(residents: Residents) -> dict[str, Any]:
-    """The keys beside `models` speak of the model that was used last."""
+    """The keys beside `models` and `requests` speak of the model that was used last."""
     snapshot = residents.snapshot
     last = snapshot.foremost
     return {
@@ -46,4 +51,5 @@ def status_report(residents: Residents) -> dict[str, Any]:
         **_state(residents, last),
         "aside_for": residents.snapshot.aside_for,
         "models": [model_report(residents, status) for status in snapshot.present.values()],
+        "requests": [_request_report(request) for request in residents.running()],
     }

@@ -1,13 +1,17 @@
 """Brings a history of schema 1 up to date.
 
-That schema had reasons in words, and other keys for loads. A key is a hash, so the migration can
-only mark it. It is replaced when that model is next forecast or loaded with those options.
+That schema had reasons and causes in words, and other keys for loads. A key is a hash, so the
+migration can only mark it. It is replaced when that model is next forecast or loaded with those
+options.
 """
 
 import json
 import re
 import sqlite3
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -17,6 +21,7 @@ from launcher.common.parsing import parse_duration
 from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
 from launcher.waits.reasons import Reason, Why
+from launcher.waits.records import Cause
 
 EARLIER_KEY = "schema-1:"
 # The sentences that made a difference to anything. The others are kept as they are.
@@ -29,6 +34,14 @@ _SENTENCES = {
     r"(?P<subject>.*) took its place": Why.REPLACED,
     r"another model was asked for": Why.ABANDONED,
     r"(?P<subject>.*) needed its room for a longer context": Why.NEIGHBOUR_GREW,
+}
+_WORDS = ("sentence", "fix")
+_CAUSE_OF_PHASE = {  # the other phases are those of a load
+    "queue": "queue",
+    "grow": "grew",
+    "restore": "restore",
+    "prefill_disk": "disk",
+    "prefill": "long-prompt",
 }
 
 
@@ -44,19 +57,32 @@ def reason_from(words: str) -> Reason:
     return Reason(Why.OTHER, sentence, unloaded_for=unloaded_for)
 
 
+def _with_codes(row: dict[str, Any]) -> dict[str, Any]:
+    """Divides a request's wait by its phases. The explanation that it had is kept in its words."""
+    if first := row.pop("cause", None):
+        said = (cause[key] for cause in (first, *first.get("also", ())) for key in _WORDS)
+        row["earlier_words"] = " ".join(filter(None, said))
+    seconds: dict[str, float] = defaultdict(float)
+    for phase, part in row.get("phases", {}).items():
+        seconds[_CAUSE_OF_PHASE.get(phase, "reloaded")] += part
+    ranked = sorted(seconds.items(), key=lambda item: -item[1])
+    row["causes"] = [Cause(code, part) for code, part in ranked if part]
+    if row.get("load_reason"):
+        row["load_reason"] = reason_from(row["load_reason"])
+    return row
+
+
 def from_schema_1(connection: sqlite3.Connection) -> None:
     """A row that is damaged is left as it is."""
-    for table, field, convert in (
-        ("transitions", "reason", reason_from),
-        ("requests", "load_reason", reason_from),
-        ("loads", "key", lambda key: EARLIER_KEY + key),
-    ):
-        query = f"SELECT id, data FROM {table} WHERE data LIKE ?"
-        for id, data in connection.execute(query, (f'%"{field}":"%',)).fetchall():
+    conversions: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+        "transitions": lambda row: row | {"reason": reason_from(row["reason"])},
+        "requests": _with_codes,
+        "loads": lambda row: row | {"key": EARLIER_KEY + row["key"]},
+    }
+    for table, convert in conversions.items():
+        for id, data in connection.execute(f"SELECT id, data FROM {table}").fetchall():
             with suppress(ValueError, TypeError, KeyError, AttributeError):
-                row = json.loads(data)
-                row[field] = convert(row[field])
-                text = msgspec.json.encode(row).decode()
+                text = msgspec.json.encode(convert(json.loads(data))).decode()
                 connection.execute(f"UPDATE {table} SET data = ? WHERE id = ?", (text, id))
 
 

@@ -4,7 +4,6 @@ from launcher.chat.events import Part, Piece, Reasoning, ReplyStart, Text
 from launcher.chat.formats.splitting import splitter
 from launcher.chat.formats.stream import Splitter
 from launcher.chat.requests import Generate
-from launcher.common.phases import PHASE_LABELS, REQUEST_PHASES
 from launcher.common.units import counted, seconds_text, speed_text
 from launcher.residency.process.job import Outcome
 from launcher.storage.chats import Turn
@@ -22,19 +21,6 @@ def _timings(outcome: Outcome) -> str:
         notes.append(f"{counted(outcome.finished.dropped_messages, 'old message')} left out")
     ending = _ENDINGS.get(record.outcome, "failed" if outcome.error else "")
     return " · ".join(filter(None, (*notes, ending)))
-
-
-def _reason(outcome: Outcome) -> str:
-    record = outcome.record
-    phases = ", ".join(
-        f"{PHASE_LABELS[phase].lower()} {seconds_text(record.phases[phase])}"
-        for phase in REQUEST_PHASES
-        if record.phases.get(phase, 0.0) >= 0.01 * record.wait
-    )
-    if record.prompt_tokens is None:
-        return f"The wait: {phases}."
-    reused = f"{record.reused_tokens or 0:,} of {record.prompt_tokens:,} prompt tokens reused"
-    return f"The wait: {phases}; {reused}."
 
 
 class RunningReply:
@@ -72,7 +58,6 @@ class RunningReply:
             thinking=self.view.thoughts.text,
             model=self._model,
             timings=_timings(outcome) if outcome else "Stopped",
-            reason=_reason(outcome) if outcome else "",
             tokens=counted_tokens or self.tokens,
         )
         self.view.end(turn)

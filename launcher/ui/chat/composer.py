@@ -49,12 +49,15 @@ class _Input(QPlainTextEdit):
 
 
 class Composer(QWidget):
+    changed = Signal()
+
     def __init__(self, background: Background) -> None:
         super().__init__()
         self._background = background
         self.images: tuple[bytes, ...] = ()
         self.input, self._strip = _Input(), row(spacing=2)
         self.input.images_given.connect(self.attach)
+        self.input.textChanged.connect(self.changed)
         self.setLayout(column(self._strip, self.input, spacing=4))
 
     @property
@@ -88,3 +91,4 @@ class Composer(QWidget):
             self._strip.addWidget(remove)
         if images:
             self._strip.addStretch()
+        self.changed.emit()

@@ -12,20 +12,21 @@ from launcher.app import Preheat
 from launcher.app.chats import request_for
 from launcher.app.tasks.remedies import Explanation
 from launcher.chat.events import Piece
-from launcher.forecast.memory.footprint import longest_context
+from launcher.chat.requests import Generate
 from launcher.models.model import Model
 from launcher.residency.process.job import Job, Outcome
+from launcher.residency.status import RunningRequest
 from launcher.storage.chats import Head, Turn
 from launcher.ui.background import Background
 from launcher.ui.chat import pictures
 from launcher.ui.chat.answer import RunningReply
 from launcher.ui.chat.chat_list import ChatList
 from launcher.ui.chat.composer import Composer
+from launcher.ui.chat.gauge import CLIENT, Gauge
 from launcher.ui.chat.transcript import ReplyView, Transcript
 from launcher.ui.dialogs.defaults import DefaultsDialog
-from launcher.ui.widgets.bars import StackedBar
+from launcher.ui.parts.ticker import Ticker
 from launcher.ui.widgets.basics import (
-    ElidedLabel,
     button,
     card,
     column,
@@ -35,8 +36,8 @@ from launcher.ui.widgets.basics import (
 )
 from launcher.ui.widgets.callout import Callout
 from launcher.waits.records import RequestRecord
+from launcher.waits.wording import breakdown, countdown_words
 
-CLIENT = "Try it"
 _GAUGE_TOKENS = 16  # between two updates of it
 _WIDE = 960  # from here on the earlier chats are shown without asking
 
@@ -47,6 +48,7 @@ class _Sending:
     answer: RunningReply
     before: list[Turn]  # the conversation to go back to, if no reply comes
     question: Turn | None  # None when a reply is regenerated
+    tokens: int | None  # of its prompt
     record: RequestRecord | None = None  # if it was diagnosed before its end was heard
 
 
@@ -67,10 +69,12 @@ class ChatTab(QWidget):
         self.send = button(
             "Send", lambda: self._stop() if self._sending else self._send(), primary=True
         )
-        self.gauge, self.used = StackedBar("Context in use"), ElidedLabel(muted=True)
+        self.gauge = Gauge(app, background, self._draft_request)
+        Ticker(app, background, self, self._count_down)
         self._arrange()
         self.input.submitted.connect(self._send)
         self.input.textChanged.connect(self._preload)
+        self.composer.changed.connect(self.gauge.draft_changed)
         self.transcript.edit_wanted.connect(self._edit)
         self.transcript.regenerate_wanted.connect(partial(self._ask, question=None))
         self.chats.picked.connect(self._open)
@@ -84,7 +88,6 @@ class ChatTab(QWidget):
         self._measure()
 
     def _arrange(self) -> None:
-        self.gauge.setFixedSize(64, 13)
         self.send.setMinimumWidth(72)
         self.send.setMinimumHeight(self.input.height())
         copy = copy_button(self.transcript.toPlainText, "the whole chat")
@@ -95,7 +98,7 @@ class ChatTab(QWidget):
             quiet_button("System prompt and sampling…", self._open_defaults),
             copy,
             None,
-            row(self.used, self.gauge),
+            self.gauge,
             spacing=2,
         )
         writing = row(self.composer, self.send, grow=self.composer)
@@ -134,20 +137,29 @@ class ChatTab(QWidget):
             DefaultsDialog(self._app, model, self).open()
 
     def _measure(self, *_: object) -> None:
-        """Measures the chat against the context that was set, or else the most that it can grow
-        to."""
-        model = self._model()
-        self.gauge.setVisible(model is not None)
-        if model is None:
-            self.used.setText("")
-            return
-        tuning = self._app.selection.tuning_of(model)
-        live = self._sending and self._sending.answer.tokens
-        limit = tuning.context_for(model.facts) if tuning.context else longest_context(model.facts)
+        live = self._sending and (self._sending.answer.tokens or self._sending.tokens)
         used = live or next((turn.tokens for turn in reversed(self.turns) if turn.tokens), 0)
-        self.used.setText(f"{used:,} of {limit:,} tokens")
-        hint = "The context. When it is full, the oldest messages are left out."
-        self.gauge.display({"context": min(used, limit)}, limit, hint)
+        self.gauge.display(self._model(), used)
+
+    def _sees_images(self, model: Model) -> bool:
+        return bool(model.projector and self._app.selection.tuning_of(model).images)
+
+    def _draft_request(self) -> tuple[Model, Generate] | None:
+        model, draft = self._model(), self.composer.draft
+        if not (model and draft) or self._sending:
+            return None
+        turns = [*self.turns[: self._editing[0] if self._editing else None], draft]
+        return model, request_for(turns, with_images=self._sees_images(model))
+
+    def _count_down(self, running: list[RunningRequest]) -> None:
+        sending = self._sending
+        for one in running:
+            if sending and one.id == sending.job.id and one.phase != "decode":
+                words = countdown_words(one.phase, one.progress, one.seconds_left)
+                sending.answer.view.timings.setText(words)
+                prompt = sending.job.clock.prompt
+                sending.tokens = prompt.tokens if prompt else sending.tokens
+                self._measure()
 
     def _preload(self) -> None:
         """Loads once for each message, so that a load that fails or is cancelled is not tried
@@ -225,7 +237,7 @@ class ChatTab(QWidget):
     def _ask(self, keeping: int, question: Turn | None) -> None:
         if self._sending or not (model := self._model_or_problem()):
             return
-        sees = bool(model.projector and self._app.selection.tuning_of(model).images)
+        sees = self._sees_images(model)
         if question and question.images and not sees:
             words = f"{model.name} reads no images. Choose a model whose row says “images”."
             self.problem.display(words)
@@ -238,12 +250,11 @@ class ChatTab(QWidget):
         self.transcript.set_busy(True)
         self.transcript.display(self.turns, keeping=keeping)
         answer = RunningReply(self.transcript.begin_reply(model.name), model.name)
-        if question and question.images:
-            answer.view.timings.setText("Looking at the image…")
         hear = self._background.batched(partial(self._hear, answer))
         request = request_for(self.turns, with_images=sees)
         job = self._app.residents.submit(model, request, CLIENT, hear)
-        self._sending = _Sending(job, answer, before, question)
+        self._sending = _Sending(job, answer, before, question, self.gauge.sent())
+        self._measure()
         self.send.setText("Stop")
         self.input.setFocus()
 
@@ -281,6 +292,7 @@ class ChatTab(QWidget):
         if outcome and outcome.error and outcome.error.code != "cancelled":
             self.problem.display(outcome.error.message, "bad")
         self._measure()
+        self.gauge.draft_changed()
 
     def _take_back(self, question: Turn, place: int) -> None:
         if place < len(self.turns):
@@ -296,14 +308,15 @@ class ChatTab(QWidget):
     def _diagnosed(self, job: Job, record: RequestRecord) -> None:
         if self._sending and self._sending.job is job:
             self._sending.record = record
-        elif (turn := self._unexplained.pop(job, None)) and record.cause:
+        elif turn := self._unexplained.pop(job, None):
             explain = partial(self._app.remedies.explain, record)
-            self._background.run("why", explain, partial(self._explain, turn))
+            self._background.run("why", explain, partial(self._explain, turn, record))
 
-    def _explain(self, turn: Turn, why: Explanation) -> None:
+    def _explain(self, turn: Turn, record: RequestRecord, why: Explanation) -> None:
         for place, (shown, view) in enumerate(zip(self.turns, self.transcript.views, strict=False)):
             if shown is turn and isinstance(view, ReplyView):
-                self.turns[place] = turn = replace(turn, reason=f"{why.text} {turn.reason}")
-                view.explain(turn.reason, why.remedies)
+                reason = f"{why.text} {breakdown(record)}".strip()
+                self.turns[place] = turn = replace(turn, reason=reason)
+                view.explain(turn.reason, why.actions)
                 if not self._sending:
                     self._app.chats.save(self._head, self.turns)

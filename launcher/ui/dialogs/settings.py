@@ -178,6 +178,11 @@ class SettingsDialog(QDialog):
                 "After an unload the GPU is free and the next load skips the disk. "
                 "Backs off when RAM is short.",
             ),
+            self._switch(
+                "measure_when_idle",
+                "Measure this machine when it is idle",
+                "Once, to sharpen the forecasts. It stops as soon as a model is wanted.",
+            ),
             row(Label("Theme"), self._choice("theme", "Theme", themes), None),
         ]
 

@@ -63,7 +63,8 @@ class ForecastTab(QWidget):
         self.estimate: Estimate | None = None
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MILLISECONDS)
         self._settle.timeout.connect(self._commit)
-        self.headline, self._detail = Label(scale=1.55, wrap=True), Label(muted=True, wrap=True)
+        self.question, self._document = Label(scale=1.55, wrap=True), Label(wrap=True)
+        self.headline, self._detail = Label(scale=1.2, wrap=True), Label(muted=True, wrap=True)
         self._load_bars, self._load_basis = LoadBars(), Label(muted=True, wrap=True)
         self.verdict, self._memory_bars = Label(scale=1.2, wrap=True), MemoryBars()
         self._memory_basis, self._fits_up_to = Label(muted=True, wrap=True), Label(muted=True)
@@ -93,6 +94,7 @@ class ForecastTab(QWidget):
         context_label = Label("Context", muted=True)
         context_label.setToolTip(tip(_CONTEXT_MEANING))
         measure = MeasureButton(self._app, self._background)
+        self._lead_card = card(self.question, self._document, spacing=2)
         self._load_card = card(
             column(self.headline, self._detail, spacing=2),
             self._load_bars,
@@ -123,6 +125,7 @@ class ForecastTab(QWidget):
             toggles.append(button(text, partial(self._toggle, section, place)))
             toggles[-1].setCheckable(True)
         page = column(
+            self._lead_card,
             self._load_card,
             self._faster,
             self._fit_card,
@@ -168,6 +171,7 @@ class ForecastTab(QWidget):
     def _await(self, text: str, tone: Tone = "muted") -> None:
         self._inputs = self.estimate = None
         self._faster.display("")
+        self._lead_card.hide()
         self._load_card.hide()
         self._fit_card.hide()
         self._curves_card.hide()
@@ -265,6 +269,9 @@ class ForecastTab(QWidget):
         load, fit = estimate.load, estimate.fit
         pending = estimate.rough and not inputs.failure
         imagined = "" if self.what_if.value == WhatIf() else "What if: "
+        self.question.setText(imagined + wording.question_headline(estimate))
+        self._document.setText(wording.document_sentence(estimate))
+        self._lead_card.setVisible(estimate.pace is not None)
         self.headline.setText(imagined + wording.load_headline(load))
         detail = f"{wording.load_detail(load)} {wording.first_use_sentence(load)}"
         self._detail.setText(detail.strip())

@@ -9,13 +9,15 @@ from PySide6.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from PySide6.QtGui import QHelpEvent
 from PySide6.QtWidgets import QSizePolicy, QToolTip, QWidget
 
-from launcher.common.phases import LOAD_PHASES, REQUEST_PHASES
+from launcher.common.phases import LOAD_PHASES
 from launcher.common.units import seconds_text
 from launcher.ui.latency.rows import describe
 from launcher.ui.parts.cells import phases_text
 from launcher.ui.theme import Colours, colour, colours
 from launcher.ui.widgets.basics import column, tip
-from launcher.waits.records import RequestRecord, Summary
+from launcher.waits.first_request import FirstRequest
+from launcher.waits.records import RequestRecord
+from launcher.waits.totals import SERIES, series_of
 
 _LEAST_SLOTS, _SHOWN_REQUESTS = 12, 60
 _LINEAR_RANGE = 25  # beyond this ratio the shortest bars would vanish
@@ -34,7 +36,7 @@ class _SecondsAxis(pg.AxisItem):  # type: ignore[misc]
 
 
 class _Stack:
-    """Draws bars stacked by phase. The items are made once and refilled."""
+    """Draws bars stacked by cause. The items are made once and refilled."""
 
     def __init__(self, plot: Any, *, horizontal: bool) -> None:
         self._horizontal = horizontal
@@ -42,7 +44,7 @@ class _Stack:
             phase: pg.BarGraphItem(
                 x0=[], x1=[], y0=[], y1=[], pen=pg.mkPen(None), brush=colour(phase)
             )
-            for phase in REQUEST_PHASES
+            for phase in SERIES
         }
         for bar in self.bars.values():
             plot.addItem(bar)
@@ -68,7 +70,7 @@ class LatencyCharts(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._drawn: tuple[object, Summary, Colours] | None = None
+        self._drawn: tuple[object, object, Colours] | None = None
         self._requests: Sequence[tuple[int, RequestRecord]] = ()
         self._compared_words: list[str] = []
         self.is_logarithmic = False
@@ -91,7 +93,7 @@ class LatencyCharts(QWidget):
         self._waits.addItem(self.marks)
         self.speeds = pg.ScatterPlotItem(size=6, pen=pg.mkPen(None))
         self._speeds.addItem(self.speeds)
-        self.totals = [pg.TextItem(anchor=(0, 0.5)) for _ in range(4)]
+        self.totals = [pg.TextItem(anchor=(0, 0.5)) for _ in range(3)]
         for total in self.totals:
             self._compared.addItem(total)
         self._band = pg.LinearRegionItem(
@@ -163,25 +165,27 @@ class LatencyCharts(QWidget):
                 if text:
                     axis.setLabel(text, color=colour("muted").name())
 
-    def display(self, requests: Sequence[tuple[int, RequestRecord]], summary: Summary) -> None:
+    def display(
+        self, requests: Sequence[tuple[int, RequestRecord]], first: FirstRequest | None
+    ) -> None:
         self._requests = requests = requests[-_SHOWN_REQUESTS:]
-        if self._drawn == (requests, summary, colours()):
+        if self._drawn == (requests, first, colours()):
             return
         if not self._drawn or self._drawn[2] is not colours():
             self._dress()
-        self._drawn = (requests, summary, colours())
+        self._drawn = (requests, first, colours())
         self.canvas.setVisible(bool(requests))  # empty axes would show a made-up scale
         records, slots = [record for _, record in requests], max(_LEAST_SLOTS, len(requests))
         self._display_waits(records, slots)
         self._display_speeds(records, slots)
-        self._display_comparison(summary)
+        self._display_comparison(first)
         for plot, labels in ((self._waits, 10), (self._speeds, 3)):
             every = math.ceil(slots / labels)
             ticks = [(place, str(number)) for place, (number, _) in enumerate(requests, 1)]
             plot.getAxis("bottom").setTicks([ticks[::every]])
 
     def _display_waits(self, records: Sequence[RequestRecord], slots: int) -> None:
-        """On a logarithmic scale a bar is divided by its phases' shares."""
+        """On a logarithmic scale a bar is divided by its causes' shares."""
         waits = [record.wait for record in records if record.wait] or [1.0]
         axis = self._waits.getAxis("left")
         floor = 10 ** math.floor(math.log10(max(min(waits), 0.002) / 2))
@@ -194,7 +198,11 @@ class LatencyCharts(QWidget):
 
         heights, highest = [height(record.wait) for record in records], height(max(waits))
         stacks = [
-            {phase: part * whole / record.wait for phase, part in record.phases.items() if whole}
+            {
+                phase: part * whole / record.wait
+                for phase, part in series_of(record).items()
+                if whole
+            }
             for record, whole in zip(records, heights, strict=True)
         ]
         self.waits.display(stacks)
@@ -220,18 +228,16 @@ class LatencyCharts(QWidget):
         fastest = max((speed for _, speed in speeds), default=10.0)
         self._speeds.setRange(xRange=(0, slots + 1), yRange=(0, fastest * 1.25), padding=0)
 
-    def _display_comparison(self, summary: Summary) -> None:
+    def _display_comparison(self, first: FirstRequest | None) -> None:
         rows: dict[str, Mapping[str, float]] = {}
         notes = {}
-        if first := summary.first:
-            if first.forecast:
-                rows["Forecast load"] = first.forecast
-            rows["First request"] = first.unaided_phases
-            load = seconds_text(sum(first.unaided_phases[phase] for phase in LOAD_PHASES))
+        if first:
+            if first.record.forecast:
+                rows["Forecast load"] = first.record.forecast
+            rows |= {"First request": first.cold, "The same, warm": first.warm}
+            load = seconds_text(sum(first.cold[phase] for phase in LOAD_PHASES))
             notes["First request"] = f" (load {load})"
-        if summary.steady_median and summary.steady_p95:
-            rows["Steady, median"] = {"prefill": summary.steady_median}
-            rows["Steady, slowest 5%"] = {"prefill": summary.steady_p95}
+        self._compared.setVisible(first is not None)
         self.compared.display(list(rows.values()))
         self._compared_words = [
             f"{name}\n{phases_text(p, measured=True)}" for name, p in rows.items()
@@ -245,4 +251,4 @@ class LatencyCharts(QWidget):
             total.setText(seconds_text(seconds) + notes.get(name, ""), colour("text"))
             total.setPos(seconds, place)
         longest = max(sums, default=1.0)
-        self._compared.setRange(xRange=(0, longest * 2.2), yRange=(0.4, 4.6), padding=0)
+        self._compared.setRange(xRange=(0, longest * 2.2), yRange=(0.4, 3.6), padding=0)

@@ -3,11 +3,13 @@
 import time
 
 from launcher.common.turns import give_way
-from launcher.common.units import seconds_text, speed_text
+from launcher.common.units import about_text, seconds_text, speed_text
 from launcher.telemetry.timeline import Timeline
 from launcher.ui.parts.cells import phases_text
 from launcher.ui.widgets.table import Cell, Row
 from launcher.waits.records import RequestRecord, Transition
+from launcher.waits.totals import series_of
+from launcher.waits.wording import LABELS, sentences
 
 COLUMNS = {
     "#": "88888",
@@ -17,16 +19,6 @@ COLUMNS = {
     "Tokens/s": "888",
 }
 _STARTS = {"first": "first after a load", "hidden": "hidden cold start", "steady": ""}
-_CAUSES = {
-    "gpu-unused": "GPU not used",
-    "other-program": "another program had the card",
-    "reloaded": "load",
-    "disk": "read from disk",
-    "busy-cpu": "busy CPU",
-    "grew": "context grew",
-    "thermal": "hot card",
-    "unexplained": "no cause found",
-}
 
 
 def _clock(at: float) -> Cell:
@@ -43,7 +35,7 @@ def ending(record: RequestRecord) -> str:
     if record.outcome in ("stop", "length"):
         return ""
     if record.outcome == "cancelled":
-        return "cancelled"
+        return f"cancelled after {seconds_text(record.wait)}" if record.gave_up else "cancelled"
     return f"{'refused' if record.ttft is None else 'failed'}: {record.outcome.replace('-', ' ')}"
 
 
@@ -57,16 +49,20 @@ def describe(number: int, record: RequestRecord) -> str:
         _who(record),
         ending(record).capitalize(),
         "" if record.ttft is None else f"First token in {seconds_text(record.ttft)}",
-        phases_text(record.phases, measured=True),
+        ""
+        if record.forecast_seconds is None
+        else f"Forecast: {about_text(record.forecast_seconds)}",
+        phases_text(series_of(record), measured=True),
         f"{speed_text(record.tokens_per_second)} tokens/s" if record.tokens_per_second else "",
-        *(cause.sentence for cause in record.causes),
+        *sentences(record),
     )
     return "\n".join(filter(None, lines))
 
 
 def _request_row(number: int, record: RequestRecord) -> Row:
     give_way()
-    causes = dict.fromkeys(_CAUSES.get(c.code, c.code.replace("-", " ")) for c in record.causes)
+    large = (*record.large_causes, *filter(None, [record.reply_cause]))
+    causes = dict.fromkeys(LABELS[cause.code] for cause in large)
     note = f"slow: {', '.join(causes)}" if causes else _STARTS[record.start]
     below, hint = " · ".join(filter(None, (ending(record), note))), describe(number, record)
     alarm = bool(causes or ending(record))

@@ -1,35 +1,36 @@
 """What requests really waited, and why."""
 
 import importlib
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from PySide6.QtCore import QEvent, QTimer
+from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QBoxLayout, QFileDialog, QWidget
+from PySide6.QtWidgets import QBoxLayout, QFileDialog, QInputDialog, QWidget
 
 from launcher.app import Preheat
-from launcher.app.tasks.bench import Bench
-from launcher.app.tasks.remedies import Explanation, Remedy
-from launcher.common.errors import PreheatError
+from launcher.app.tasks.remedies import Explanation
 from launcher.common.files import replacing
-from launcher.common.phases import PHASE_LABELS, PHASE_MEANINGS, REQUEST_PHASES
-from launcher.common.units import seconds_text
+from launcher.models.names import printable
 from launcher.storage.settings import Settings
-from launcher.telemetry.timeline import Scope, Timeline
+from launcher.telemetry.timeline import BENCHMARK, Scope, Timeline
 from launcher.ui.background import Background
+from launcher.ui.latency.benchmark import BenchmarkButton, BenchmarkCard
 from launcher.ui.latency.overview import Overview
 from launcher.ui.latency.rows import COLUMNS, ending, rows_of
+from launcher.ui.latency.running import RunningRequests
+from launcher.ui.parts.cells import legend_of
 from launcher.ui.widgets.bars import Legend
 from launcher.ui.widgets.basics import Choice, Label, button, card, column, row, scrolling
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.switch import Switch
 from launcher.ui.widgets.table import Row, Table
 from launcher.waits.replay import Alternative
+from launcher.waits.totals import SERIES, series_of
+from launcher.waits.wording import breakdown
 
 if TYPE_CHECKING:
     from launcher.ui.latency.charts import LatencyCharts
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _REDRAW_MILLISECONDS = 400
 _CPU_SHARE = 0.1  # of a core, for following a long history while a model needs the rest
 _DAY = 86_400
+_LONGEST_NAME = 40
 _PERIODS = {"Last 24 hours": _DAY, "Last 7 days": 7 * _DAY, "All time": None}
 _WIDE = 980  # from here on the list stands beside the charts
 
@@ -57,11 +59,11 @@ class LatencyTab(QWidget):
         self._picked: int | None = None
         self._latest_slow: int | None = None
         self._said: object = None  # so that a refresh does not replace a button under the mouse
-        self._stop: threading.Event | None = None
+        self._shows_benchmark = False  # it has just ended, so the page scrolls to it
         self.charts: LatencyCharts | None = None
         self.overview, self.why = Overview(app), Callout()
         self.sentence = Label(wrap=True)
-        self._legend, self._canvas = Legend(REQUEST_PHASES), column()
+        self._legend, self._canvas = Legend(SERIES), column()
         self._card = card(self.sentence, self._legend, self._canvas, spacing=4, grow=self._canvas)
         self.table = Table("Requests, loads and unloads", COLUMNS, expendable=(4, 1))
         self.table.setMinimumHeight(240)
@@ -72,12 +74,10 @@ class LatencyTab(QWidget):
         )
         self._period = Choice("Period", _PERIODS.items(), self.refresh)
         self._only_slow = Switch("Only slow", self.refresh, "In the chart and the list.")
-        self.bench = button(
-            "Run benchmark",
-            self._toggle_bench,
-            hint="Reloads this model cold, cached and without warm-up, then times the warm state.",
-        )
-        self._progress = Label(muted=True, wrap=True)
+        self._rename = button("Rename…", self._rename_client, hint="Renames the chosen client.")
+        self.running, self.benchmark = RunningRequests(app, background), BenchmarkCard()
+        self._bench_button = BenchmarkButton(app, background)
+        self._bench_button.finished.connect(self._benchmarked)
         self._save = button("Save chart…", self._save_chart)
         self._arrange()
         self._soon = QTimer(self, singleShot=True, interval=_REDRAW_MILLISECONDS)
@@ -93,18 +93,19 @@ class LatencyTab(QWidget):
             choice.setSizeAdjustPolicy(policy)
             choice.setMinimumContentsLength(8)
             choice.setMaximumWidth(320)
-        filters = row(self._model, self._client, self._period, self._only_slow, None)
+        filters = row(self._model, self._client, self._rename, self._period, self._only_slow, None)
         filters.setStretch(0, 30)
         filters.setStretch(1, 20)
         export = button("Export CSV…", self._export)
-        tools = row(self.bench, self._progress, export, self._save, grow=self._progress)
+        tools = row(self._bench_button, export, self._save, grow=self._bench_button)
         self._panes = column(self._card, self.table, spacing=10)
         self._panes.setStretch(0, 3)
         self._panes.setStretch(1, 2)
-        content = column(card(self.overview), self._panes, spacing=10, grow=self._panes)
-        page = scrolling(content, "Latency")
-        self.setLayout(column(filters, page, self.why, tools, grow=page))
+        parts = (card(self.overview), self._panes, self.benchmark)
+        page = self._page = scrolling(column(*parts, spacing=10, grow=self._panes), "Latency")
+        self.setLayout(column(self.running, filters, page, self.why, tools, grow=page))
         self._card.hide()
+        self._rename.hide()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         way = QBoxLayout.Direction
@@ -139,6 +140,7 @@ class LatencyTab(QWidget):
     def refresh(self, *_: object) -> None:
         app, span = self._app, _PERIODS[self._period.currentText()]
         model, client = (c.currentText() if c.value else None for c in (self._model, self._client))
+        self._rename.setVisible(client not in (None, BENCHMARK))
         since = time.time() - span if span else 0.0
         scope = Scope(model, client, since, self._only_slow.isChecked())
         chosen = app.selection.chosen.name if app.selection.chosen else None
@@ -172,18 +174,18 @@ class LatencyTab(QWidget):
                 choice.offer([(choice.itemText(0), None), *((name, name) for name in names)])
                 choice.select(wanted)
         self.overview.display(shown, found.alternatives)
-        self.sentence.setText(f"{shown.subject}: {shown.summary.sentence}" if shown.subject else "")
-        self.charts.display(shown.requests, shown.summary)
+        first = shown.first
+        self.sentence.setText(f"{first.record.model}: {first.sentence}" if first else "")
+        self.charts.display(shown.requests, first)
         self._card.setVisible(bool(shown.requests))
         self._save.setEnabled(bool(shown.requests))
-        first = shown.summary.first
-        drawn = [record.phases for _, record in shown.requests]
-        drawn += [first.paid_ahead, first.forecast] if first else []
-        used = (phase for phase in REQUEST_PHASES if any(one.get(phase) for one in drawn))
-        self._legend.display(
-            {phase: (PHASE_LABELS[phase], PHASE_MEANINGS[phase]) for phase in used}
-        )
-        slow = max((number for number, record in shown.requests if record.cause), default=None)
+        drawn = [series_of(record) for _, record in shown.requests]
+        self._legend.display(legend_of([*drawn, first.cold] if first else drawn))
+        self.benchmark.display(shown.benchmark)
+        if self._shows_benchmark:
+            self._shows_benchmark = False
+            QTimer.singleShot(50, self, lambda: self._page.ensureWidgetVisible(self.benchmark))
+        slow = max((number for number, record in shown.requests if record.is_slow), default=None)
         if slow != self._latest_slow or self._picked not in dict(shown.requests):
             self._latest_slow = self._picked = slow
         self.table.display(found.rows, self._picked)
@@ -201,55 +203,49 @@ class LatencyTab(QWidget):
         record = dict(self._shown.requests).get(number or 0) if self._shown else None
         if self.charts:
             self.charts.highlight(number)
-        if record is None or record.cause is None:
+        if record is None or not record.is_slow:
             self._background.run("explain", lambda: None)
-            words = f"Request {number}: {ending(record) or 'not slow'}." if record else ""
-            self.why.display(words, "muted")
+            words = (
+                record and f"Request {number}: {ending(record) or 'not slow'}. {breakdown(record)}"
+            )
+            self.why.display((words or "").strip(), "muted")
             return
 
         def show(why: Explanation) -> None:
             words = f"Why request {number}, to {record.model}, was slow: {why.text}"
-            said = (words, [remedy.label for remedy in why.remedies])
+            said = (words, [label for label, _ in why.actions])
             if said != self._said or self.why.label.text() != words:
                 self._said = said
-                fixes = [(remedy.label, partial(self._take, remedy)) for remedy in why.remedies]
+                fixes = [(label, partial(self._take, take)) for label, take in why.actions]
                 self.why.display(words, "warn", fixes, beside=self.width() >= _WIDE)
 
         self._background.run("explain", lambda: self._app.remedies.explain(record), show)
 
-    def _take(self, remedy: Remedy) -> None:
-        remedy.take()
+    def _take(self, remedy: Callable[[], object]) -> None:
+        remedy()
         self._explain()
 
-    def _toggle_bench(self) -> None:
-        model = self._app.selection.chosen
-        if self._stop:
-            self._stop.set()
-        elif model and not model.problem:
-            stop = self._stop = threading.Event()
-            report = self._background.on_gui(self._progress.setText)
-            self.bench.setText("Stop benchmark")
-            self._background.run(
-                "bench",
-                lambda: self._app.benchmark.run(model, report, stop),
-                self._benched,
-                self._benched,
-            )
-        else:
-            self._background.failed.emit("Choose a model in the list first.")
+    def _rename_client(self) -> None:
+        before = self._client.currentText()
 
-    def _benched(self, result: Bench | PreheatError) -> None:
-        self._stop = None
-        self.bench.setText("Run benchmark")
-        self._progress.setText("")
-        if isinstance(result, Bench):
-            passes = zip(("cold", "cached", "without warm-up"), result.passes.values(), strict=True)
-            waits = (f"{name} {seconds_text(record.ttft)}" for name, record in passes if record)
-            steady = seconds_text(result.steady.steady_median)
-            words = f"First token: {', '.join(waits)}, steady {steady}."
-            self._background.said.emit(" ".join([words, *result.notes]))
-        elif result.code != "cancelled":
-            self._background.failed.emit(result.message)
+        def rename(text: str) -> None:
+            if after := printable(text).strip()[:_LONGEST_NAME]:
+                settings = self._app.settings
+                self._client.select(after)
+                settings.update(client_names=settings.now.with_client_renamed(before, after))
+                self.refresh()
+
+        dialog = QInputDialog(self)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setWindowTitle("Rename client")
+        dialog.setLabelText("The name for this client, in earlier requests too:")
+        dialog.setTextValue(before)
+        dialog.textValueSelected.connect(rename)
+        dialog.open()
+
+    def _benchmarked(self) -> None:
+        self._shows_benchmark = True
+        self.refresh()
 
     def _ask_where(self, name: str, kind: str) -> Path | None:
         path, _ = QFileDialog.getSaveFileName(self, "Save as", str(Path.home() / name), kind)

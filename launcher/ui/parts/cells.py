@@ -1,8 +1,8 @@
 """Table cells for forecasts, shared by the two lists of models."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from launcher.common.phases import PHASE_LABELS
+from launcher.common.phases import PHASE_LABELS, PHASE_MEANINGS
 from launcher.common.units import about_text, seconds_text
 from launcher.forecast.advice import wording
 from launcher.forecast.estimate import Estimate
@@ -10,6 +10,7 @@ from launcher.forecast.memory.fit import VERDICTS, Verdict
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.table import Cell
 
+_VISIBLE_SHARE = 0.01
 VERDICT_TONES: dict[Verdict, Tone] = {
     "fits": "good",
     "tight": "warn",
@@ -25,6 +26,17 @@ def phases_text(phases: Mapping[str, float], *, measured: bool = False) -> str:
     return "\n".join(
         f"{PHASE_LABELS[phase]}: {words(seconds)}" for phase, seconds in phases.items() if seconds
     )
+
+
+def legend_of(stacks: Iterable[Mapping[str, float]]) -> dict[str, tuple[str, str]]:
+    """Returns a legend's entries for the phases that are large enough to see in some bar."""
+    seen = {
+        phase
+        for stack in stacks
+        for phase, seconds in stack.items()
+        if seconds > _VISIBLE_SHARE * sum(stack.values())
+    }
+    return {phase: (PHASE_LABELS[phase], PHASE_MEANINGS[phase]) for phase in seen}
 
 
 def load_cell(phases: Mapping[str, float], longest: float) -> Cell:

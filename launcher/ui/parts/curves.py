@@ -151,10 +151,7 @@ class Curves(QWidget):
         edge = None
         if fit.verdict != "unknown" and (fit.max_context or 0) < points[-1].context:
             edge = (fit.max_context or 0, "spills" if fit.cards else "streams")
-        self._wait.setText(
-            f"First token: {about_text(first.warm_seconds)} warm, "
-            f"{about_text(first.cold_seconds)} cold"
-        )
+        self._wait.setText(f"Reading a full context: {about_text(first.warm_seconds)}")
         self._speed.setText(f"Replies: {speed_text(speed.expected)} tokens/s")
         waits = [(point.context, point.first_token_seconds) for point in points]
         self.first_token.display(waits, (context, first.warm_seconds), edge)

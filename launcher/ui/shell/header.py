@@ -13,7 +13,7 @@ from launcher.common.units import IDLE_PRESETS, duration_text
 from launcher.forecast.advice.wording import unload_sentence
 from launcher.models.model import Model, split_key
 from launcher.ui.background import Background
-from launcher.ui.shell.state_words import describe_state
+from launcher.ui.shell.state_words import describe_state, waiting_request
 from launcher.ui.theme import Tone
 from launcher.ui.widgets.basics import Choice, ElidedLabel, Label, button, column, row
 from launcher.ui.widgets.switch import Switch
@@ -50,7 +50,7 @@ class ModelHeader(QWidget):
         self._asked: object = None
         self._unloads = ""  # what loading the chosen model would cost the others
         self.progress = QProgressBar(textVisible=False, maximum=1000)
-        self.progress.setAccessibleName("Load progress")
+        self.progress.setAccessibleName("Progress of the load or the prompt")
         policy = self.progress.sizePolicy()
         policy.setRetainSizeWhenHidden(True)
         self.progress.setSizePolicy(policy)
@@ -177,13 +177,15 @@ class ModelHeader(QWidget):
         if not self.idle.hasFocus():
             self.idle.setCurrentIndex(self.idle.findText(settings.idle))
             self.idle.setEditText(settings.idle)
-        self.progress.setVisible(status.progress is not None)
+        request = waiting_request(app, model) if model else None
+        share = request.progress if request else None
         if status.progress:
-            now = time.monotonic()
-            left, spent = status.progress.seconds_left(now), now - status.progress.started
-            thousandths = 0 if left is None else round(1000 * spent / (spent + left + 0.05))
-            self.progress.setValue(thousandths)
-        if self.isVisible() and (status.progress or status.seconds_to_unload is not None):
+            share = status.progress.share_done(time.perf_counter()) or 0.0
+        self.progress.setVisible(share is not None)
+        self.progress.setValue(round(1000 * (share or 0)))
+        if self.isVisible() and (
+            status.progress or request or status.seconds_to_unload is not None
+        ):
             self._timer.start(_LOADING_TICK if status.progress else _COUNTDOWN_TICK)
         else:
             self._timer.stop()

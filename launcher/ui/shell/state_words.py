@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from launcher.app import Preheat
 from launcher.common.phases import PHASE_MEANINGS
-from launcher.common.units import about_text, countdown_text, counted, seconds_text, size_text
+from launcher.common.units import countdown_text, counted, seconds_text, size_text
 from launcher.forecast.advice.wording import listed
 from launcher.models.model import Model
-from launcher.residency.status import LoadProgress, Resident, Status
+from launcher.residency.status import LoadProgress, Resident, RunningRequest, Status
 from launcher.ui.theme import Tone
+from launcher.waits.wording import countdown_words
 
 
 class StateWords(NamedTuple):
@@ -18,16 +19,19 @@ class StateWords(NamedTuple):
     detail: str
 
 
-def _loading(progress: LoadProgress) -> StateWords:
-    left = progress.seconds_left(time.monotonic())
+def waiting_request(app: Preheat, model: Model) -> RunningRequest | None:
+    """Returns the oldest of the model's requests that has no token yet."""
+    running = app.residents.running()
+    return next((one for one in running if one.path == model.path and one.phase != "decode"), None)
+
+
+def _loading(progress: LoadProgress, request: RunningRequest | None) -> StateWords:
+    """A request's time left runs to its first token."""
+    left = request.seconds_left if request else None
+    left = progress.seconds_left(time.perf_counter()) if left is None else left
     share = "" if progress.fraction is None else f" ({min(1.0, progress.fraction):.0%})"
-    if left is None:
-        eta = ""
-    elif left >= 1:
-        eta = f" · about {about_text(left)} left"
-    else:
-        eta = " · almost ready"
-    return StateWords(f"Loading{eta}", "accent", f"{PHASE_MEANINGS[progress.phase]}{share}…")
+    state = countdown_words(progress.phase, None, left)
+    return StateWords(state, "accent", f"{PHASE_MEANINGS[progress.phase]}{share}…")
 
 
 def _holding(app: Preheat, resident: Resident) -> str:
@@ -62,12 +66,14 @@ def paging_sentence(app: Preheat, status: Status) -> str | None:
 
 
 def _warm(app: Preheat, status: Status, resident: Resident) -> StateWords:
+    one = waiting_request(app, resident.target.model)
+    countdown = countdown_words(one.phase, one.progress, one.seconds_left) if one else ""
     if sentence := paging_sentence(app, status):
         spilled = app.residents.condition(status) == "spilled"
-        return StateWords("Spilled" if spilled else "Paged out", "warn", sentence)
+        return StateWords(countdown or ("Spilled" if spilled else "Paged out"), "warn", sentence)
     state = "Warm"
     if status.busy:
-        state = "Answering"
+        state = countdown or "Answering"
         if status.queue_depth:
             state += f" · {counted(status.queue_depth, 'request')} waiting"
     elif status.seconds_to_unload is not None:
@@ -119,7 +125,7 @@ def describe_state(app: Preheat, model: Model | None) -> StateWords:
         words = f"It loads after {listed(status.waits_for)} is done."
         return StateWords("Waiting", "accent", words)
     if status.progress:
-        return _loading(status.progress)
+        return _loading(status.progress, waiting_request(app, model))
     if status.resident:
         return _warm(app, status, status.resident)
     return _cold(app, status, model)

@@ -165,7 +165,7 @@ class TopBar(QFrame):
             figure = f"{size_text(size)} of {size_text(total)} {where}"
             self._figure.setText(figure)
             self._gauge.display({"weights": size}, total or 0, f"Models hold {figure}.")
-        if any(s.progress or s.seconds_to_unload is not None for _, s in present):
+        if any(s.progress or s.busy or s.seconds_to_unload is not None for _, s in present):
             self._timer.start()
         else:
             self._timer.stop()

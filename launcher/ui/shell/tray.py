@@ -10,13 +10,16 @@ from PySide6.QtWidgets import QApplication, QMenu, QSystemTrayIcon
 from launcher.app import Preheat
 from launcher.forecast.advice.wording import aside_sentence
 from launcher.models.model import Model
-from launcher.residency.status import Resident
+from launcher.residency.status import Resident, RunningRequest
 from launcher.ui import theme
 from launcher.ui.background import Background
+from launcher.ui.parts.ticker import Ticker
 from launcher.ui.shell.state_words import describe_state, paging_sentence
 from launcher.waits.reasons import Reason, Why
+from launcher.waits.wording import countdown_words
 
 _RECENT_MODELS = 4
+_SHOWN_REQUESTS = 3
 
 
 def _inert(text: str) -> str:
@@ -36,6 +39,7 @@ class Tray(QSystemTrayIcon):
         self._background = background
         self._shown: object = None
         self._recent: list[str] = []
+        self._lines: list[str] = []  # of the tooltip, about the models
         self.menu = QMenu()
         self.menu.aboutToShow.connect(self._fill_menu)
         self.setContextMenu(self.menu)
@@ -47,6 +51,7 @@ class Tray(QSystemTrayIcon):
         background.relay(app.residents.paging_changed, self._announce_paging)
         background.relay(app.residents.aside_changed, self._announce_aside)
         background.relay(app.telemetry.transitioned, self._recall)
+        Ticker(app, background, self, self._show_tooltip)
         self._recall()
         self._refresh()
 
@@ -80,11 +85,21 @@ class Tray(QSystemTrayIcon):
         if shown != self._shown:
             self._shown = shown
             self.setIcon(self._warm_icon if snapshot.residents else self._cold_icon)
-            lines = [f"{name} is {state.replace('-', ' ')}" for name, state, _ in states]
+            self._lines = [f"{name} is {state.replace('-', ' ')}" for name, state, _ in states]
             if aside_for:
-                lines.append(f"Stepped aside for {aside_for[:60]}")
-            self.setToolTip(_inert("\n".join(["Preheat", *(lines or ["No model is loaded"])])))
+                self._lines.append(f"Stepped aside for {aside_for[:60]}")
+            self._show_tooltip(residents.running())
             self._fill_menu()  # not every desktop says when the menu opens
+
+    def _show_tooltip(self, running: list[RunningRequest]) -> None:
+        """The requests come first, because Windows shows only the first 127 characters."""
+        requests = [
+            f"{one.client}: {countdown_words(one.phase, one.progress, one.seconds_left)}"
+            for one in running[:_SHOWN_REQUESTS]
+        ]
+        lines = ["Preheat", *requests, *(self._lines or ["No model is loaded"])]
+        if (words := _inert("\n".join(lines))) != self.toolTip():
+            self.setToolTip(words)
 
     def _announce_paging(self, resident: Resident) -> None:
         self._refresh()

@@ -1,11 +1,14 @@
 """A prompt that was read, wherever it is kept, and how much of a new one it saves."""
 
 import time
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from launcher.common.cache import digest
+
+_RUN, _MOST_RUNS = 16, 32
 
 
 def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
@@ -17,6 +20,15 @@ def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
         else:
             high = middle - 1
     return low
+
+
+def repeated_tokens(earlier: list[int], later: list[int]) -> int:
+    """Estimates how many of the earlier tokens come again anywhere among the later ones, by
+    looking for a few evenly spread runs of them."""
+    starts = range(0, len(earlier) - _RUN + 1, max(_RUN, len(earlier) // _MOST_RUNS))
+    haystack = array("q", later).tobytes()
+    found = sum(array("q", earlier[at : at + _RUN]).tobytes() in haystack for at in starts)
+    return min(len(later), len(earlier) * found // max(1, len(starts)))
 
 
 def image_tokens(name: str, cells: int, positions: int) -> list[int]:

@@ -10,10 +10,18 @@ from typing import NamedTuple
 
 from launcher.common.errors import PreheatError
 from launcher.worker.context import Context
-from launcher.worker.prompts.cached import CachedPrompt, Checkpoint, position_after, shared_prefix
+from launcher.worker.prompts.cached import (
+    CachedPrompt,
+    Checkpoint,
+    position_after,
+    repeated_tokens,
+    shared_prefix,
+)
 from launcher.worker.prompts.store import Entry, Store
 
 _MOST_CHECKPOINTS = 6
+_NOTABLE_TOKENS = 64
+_RECENT_PROMPTS = 3
 _MOST_READ_AHEAD = 16  # tokens: a request that comes meanwhile has to wait
 
 
@@ -32,6 +40,8 @@ class Match(NamedTuple):
 
     shared: int = 0
     length: int = 0
+    repeated: int = 0  # of its tokens after the first difference
+    restore_seconds: float = 0.0  # expected, if the best start is in no slot
 
 
 class Slots:
@@ -56,10 +66,29 @@ class Slots:
     # Finding a prompt.
 
     def match(self, tokens: list[int]) -> Match:
+        """Finds the cached prompt that starts most alike. But if a recent one has much more in
+        common further on, then this is that prompt with an early change."""
         known = [cached for cached in (*self.all, *self._store.entries) if cached.tokens]
-        found = ((shared_prefix(c.tokens, tokens), c.used, len(c.tokens)) for c in known)
-        shared, _, length = max(found, default=(0, 0.0, 0))
-        return Match(shared, length)
+        if not known:
+            return Match()
+        shared = {cached: shared_prefix(cached.tokens, tokens) for cached in known}
+        best = max(
+            known, key=lambda cached: (shared[cached], isinstance(cached, Slot), cached.used)
+        )
+        restoring = 0.0
+        if isinstance(best, Entry) and shared[best] >= _NOTABLE_TOKENS:
+            restoring = self._store.costs.seconds_to_move(best.size, on_disk=best.state is None)
+        matches = [Match(shared[best], len(best.tokens), 0, restoring)]
+        if len(tokens) - shared[best] >= _NOTABLE_TOKENS:
+            for cached in (best, *sorted(known, key=lambda one: -one.used)[:_RECENT_PROMPTS]):
+                start = shared[cached]
+                repeated = repeated_tokens(cached.tokens[start:], tokens[start:])
+                matches.append(Match(start, len(cached.tokens), repeated, restoring))
+        return max(matches, key=lambda match: match.shared + match.repeated)
+
+    def longest_shared(self, tokens: list[int]) -> int:
+        known = (*self.all, *self._store.entries)
+        return max((shared_prefix(cached.tokens, tokens) for cached in known), default=0)
 
     def _reusable(self, cached: CachedPrompt, tokens: list[int]) -> int:
         """The last token is always run again: no cache holds its output."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from launcher.app.tasks.measuring.devices import DeviceChecker
 from launcher.app.tasks.measuring.loads import LoadTimer
-from launcher.app.tasks.measuring.trials import Trials
+from launcher.app.tasks.measuring.trials import Trials, end_trials
 from launcher.common.errors import PreheatError, write_error
 from launcher.forecast.machine.checks import Check
 from launcher.forecast.time.samples import ReadSample
@@ -43,11 +43,12 @@ class Measurement:
     _forecaster: Forecaster
     _running: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, report: Callable[[str], None]) -> Measured:
-        """Loaded models stay, and it uses what they leave free. Forecasts follow at once."""
+    def run(self, report: Callable[[str], None], stop: threading.Event | None = None) -> Measured:
+        """Loaded models stay, and it uses what they leave free. Forecasts follow at once. Once
+        `stop` is set it raises at its next step, which `interrupt` brings on."""
         self._dry_runs.devices()  # an engine that cannot start must be named
         hardware, learning = self._hardware, self._learning
-        with self._running, self._trials() as trials:
+        with self._running, self._trials(stop or threading.Event()) as trials:
             LoadTimer(trials, hardware, learning, self._forecaster).run(report)
             self._measure_drives([*self._library.rescan().models, *trials.models], report)
             learning.flush()
@@ -60,12 +61,15 @@ class Measurement:
                     raise
                 return Measured(loads, [], error)
 
+    def interrupt(self) -> None:
+        end_trials(self._supervisor)
+
     @contextmanager
-    def _trials(self) -> Iterator[Trials]:
+    def _trials(self, stop: threading.Event) -> Iterator[Trials]:
         try:
             self._cache.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._cache, ignore_cleanup_errors=True) as folder:
-                trials = Trials(self._supervisor, Path(folder))
+                trials = Trials(self._supervisor, Path(folder), stop)
                 try:
                     yield trials
                 finally:

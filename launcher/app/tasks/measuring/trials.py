@@ -1,9 +1,11 @@
 """Runs generated models through the scheduler, beside the user's own."""
 
 import shutil
+import threading
 from pathlib import Path
 
 from launcher.chat.requests import Generate
+from launcher.common.errors import PreheatError
 from launcher.library.scanning.candidate import candidate_at
 from launcher.library.scanning.describe import Describer
 from launcher.models.model import Model
@@ -24,16 +26,28 @@ def _described(path: Path) -> Model:
     return Describer().describe(candidate_at(str(path)))
 
 
+def end_trials(supervisor: Supervisor) -> None:
+    for holding in supervisor.snapshot.trials:
+        supervisor.post(Unload(holding.path, Reason(Why.BENCHMARK)))
+
+
 class Trials:
     """Any method may block."""
 
-    def __init__(self, supervisor: Supervisor, folder: Path) -> None:
+    def __init__(self, supervisor: Supervisor, folder: Path, stop: threading.Event) -> None:
         self._supervisor = supervisor
         self._folder = folder
+        self._stop = stop
         self.models: list[Model] = []
         self._shapes: list[Shape] = []  # theirs
 
+    def rest(self, seconds: float = 0.0) -> None:
+        """Leaves the machine alone for a while. It raises if the measurement is to stop."""
+        if self._stop.wait(seconds):
+            raise PreheatError("The measurement was stopped.", "cancelled")
+
     def model(self, shape: Shape) -> Model:
+        self.rest()
         if shape not in self._shapes:
             path = self._folder / f"generated-{len(self.models) + 1}.gguf"
             self.models.append(_described(write_model(path, shape)))
@@ -54,13 +68,15 @@ class Trials:
         return self._run(resident.target, work, warm_up=True)
 
     def _run(self, target: Target, work: Generate | None, warm_up: bool) -> Outcome:
+        self.rest()
         job = Job(target, work, _CLIENT)
         self._supervisor.submit(job, Reason(Why.ASKED, _CLIENT), _KEEP_ALIVE_SECONDS, warm_up)
-        return job.wait()
+        outcome = job.wait()
+        self.rest()
+        return outcome
 
     def unload_all(self) -> None:
         """Returns when their memory is free."""
         self._supervisor.settle()
-        for holding in self._supervisor.snapshot.trials:
-            self._supervisor.post(Unload(holding.path, Reason(Why.BENCHMARK)))
+        end_trials(self._supervisor)
         self._supervisor.wait_until(lambda snapshot: not snapshot.trials)
