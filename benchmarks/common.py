@@ -1,16 +1,26 @@
 """What the benchmarks share."""
 
+import random
 import socket
-from collections.abc import Sequence
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from launcher.app import Preheat
+from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.synthetic import Shape, write_model
 from launcher.storage.profile import Profile
 
 WORK = Path("build/benchmarks").absolute()  # on a real drive, which a temporary folder may not be
+_WORDS = (
+    *("time", "year", "people", "way", "day", "man", "thing", "woman", "life", "child", "world"),
+    *("school", "state", "family", "group", "country", "hand", "part", "place", "case", "week"),
+)
 # The dimensions of Llama 3.2 1B.
 ONE_B = Shape(
     layers=16,
@@ -36,6 +46,33 @@ def generated(name: str, shape: Shape = ONE_B, **changes: object) -> Path:
     if not path.exists():
         write_model(path.with_suffix(".part"), replace(shape, **changes)).rename(path)  # type: ignore[arg-type]
     return path
+
+
+@contextmanager
+def throttled(kind: str) -> Iterator[Path]:
+    """Yields a folder that shows the generated models at the speed of that class of drive."""
+    mount = WORK / "mounts" / kind
+    mount.mkdir(parents=True, exist_ok=True)
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.slow_drive",
+        str(WORK / "generated"),
+        str(mount),
+        str(DRIVE_CLASSES[kind].rate),
+    ]
+    with subprocess.Popen(command) as process:
+        try:
+            while not mount.is_mount() and process.poll() is None:
+                time.sleep(0.05)
+            yield mount
+        finally:
+            process.terminate()
+
+
+def prose(tokens: int, seed: int = 0) -> str:
+    """Returns so many common words, each of which is one token in the usual vocabularies."""
+    return " ".join(random.Random(seed).choices(_WORDS, k=tokens))
 
 
 def free_port() -> int:

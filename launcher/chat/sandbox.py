@@ -51,7 +51,7 @@ def within_limits(value: Any) -> Any:
     """Returns the value, unless the template has run for too long or has made too long a text."""
     if isinstance(value, str) and len(value) > _MAX_PROMPT_CHARACTERS:
         raise OverflowError("its output has no end")
-    if time.monotonic() > _deadline.get():
+    if time.thread_time() > _deadline.get():
         raise TimeoutError(f"it was still running after {MAX_SECONDS:g} s")
     return value
 
@@ -81,8 +81,9 @@ def _compiled(source: str) -> jinja2.Template:
 
 @contextmanager
 def time_limit() -> Iterator[None]:
-    """Limits the time of all the renderings within it together."""
-    token = _deadline.set(_deadline.get(time.monotonic() + MAX_SECONDS))
+    """Limits the time of all the renderings within it together. It counts the time that they
+    compute, so that a busy or a suspended machine refuses no template."""
+    token = _deadline.set(_deadline.get(time.thread_time() + MAX_SECONDS))
     try:
         yield
     finally:

@@ -189,6 +189,8 @@ class Submission:
             "phases": {phase: record.phases.get(phase, 0.0) for phase in REQUEST_PHASES},
             "tokens_per_second": record.tokens_per_second,
             "first_request": record.start == "first",
+            "forecast_seconds": record.forecast_seconds,
+            "causes": [{"code": one.code, "seconds": one.seconds} for one in record.causes],
         }
 
 

@@ -1,17 +1,22 @@
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
+from launcher.app import Preheat
 from launcher.app.tasks import autostart
 from launcher.app.tasks.bench import STEADY_REQUESTS
 from launcher.app.tasks.measuring import devices
+from launcher.app.watches import idle
 from launcher.app.watches.page_cache import CacheKeeper
 from launcher.forecast.time.samples import Trial
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.status import last_status
+from tests.support.talk import ask
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.engine
@@ -156,3 +161,41 @@ def test_start_at_login_is_a_desktop_entry(home, monkeypatch):
     assert 'Exec="/opt/my \\\\$apps/100%%/python" "-P" "-m" "launcher" "--minimized"' in entry
     autostart.set_enabled(False)
     assert not autostart.is_enabled()
+
+
+@pytest.fixture
+def idle_machine(app, quick_measurement, monkeypatch):
+    monkeypatch.setattr(idle, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(idle, "_IDLE_SHARE", 1000)
+    monkeypatch.setattr(app.hardware, "on_battery", lambda: False)
+
+
+def test_an_idle_machine_is_measured_once_and_a_request_goes_first(app, tiny, idle_machine):
+    with ThreadPoolExecutor() as pool:
+        looking = pool.submit(app._idle.look)
+        wait_for(lambda: app.residents.snapshot.trials)
+        ask(app, tiny)
+        looking.result()
+    assert (app.residents.snapshot.trials, app._learning.checks) == ([], {})
+    assert not list(app.profile.cache.rglob("*.gguf"))
+    app._idle.look()
+    assert app._history.latest(Trial, None)
+    with Preheat(hardware=app.hardware) as later:
+        later._idle.look()
+        assert later._idle.interval is None
+        assert later._history.latest(Trial, None) == app._history.latest(Trial, None)
+
+
+@pytest.mark.parametrize("obstacle", ["switched off", "on battery", "busy"])
+def test_a_machine_is_not_measured_against_the_user_s_wish(
+    app, idle_machine, monkeypatch, obstacle
+):
+    monkeypatch.setattr(app.measurement, "run", lambda *_: pytest.fail("It was measured."))
+    app.settings.update(measure_when_idle=obstacle != "switched off")
+    monkeypatch.setattr(app.hardware, "on_battery", lambda: obstacle == "on battery")
+    if obstacle == "busy":
+        monkeypatch.setattr(idle, "busy_seconds", lambda _: time.monotonic() * 10**6)
+        app._idle._is_idle()
+        time.sleep(0.05)
+    app._idle.look()
+    assert not (app.profile.data / "measured").exists()

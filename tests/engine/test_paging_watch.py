@@ -1,7 +1,9 @@
 """A real model on a real RPC device, with Windows' counters faked around it."""
 
 import os
+import time
 
+import psutil
 import pytest
 
 from launcher.app import Preheat
@@ -11,8 +13,9 @@ from launcher.hardware.windows.system import Windows
 from launcher.residency.policy import scheduler
 from tests.support import shapes
 from tests.support.fake_win32 import FakeWin32
+from tests.support.prompts import tokens
 from tests.support.status import last_status
-from tests.support.talk import ask
+from tests.support.talk import ask, generate
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.engine
@@ -33,6 +36,7 @@ def test_a_game_pages_the_model_out_and_keep_warm_brings_it_back(rpc, add_model,
         app.start()
         app.residents.keep(model)
         pid = ask(app, model, "A conversation").resident.pid
+        ask(app, model, tokens(600))  # from which its usual pace is known
 
         def look(ours, game):
             win32.processes = {pid: (ours, 0), os.getpid(): (game, 0)}
@@ -43,10 +47,15 @@ def test_a_game_pages_the_model_out_and_keep_warm_brings_it_back(rpc, add_model,
 
         assert look(300 * MIB, 0) == "warm"
         assert look(0, 12 * GIB - 100 * MIB) == "paged-out"
-        ask(app, model, "A conversation")
+        worker = psutil.Process(pid)
+        worker.suspend()  # for as long as the system takes to page it back in
+        job = app.residents.submit(model, generate("A conversation"), "test")
+        time.sleep(1.5)
+        worker.resume()
+        job.wait(60)
         app.telemetry.flush()
         (record,) = app.telemetry.requests(1)
-        assert (record.start, record.cause.code) == ("hidden", "other-program")
+        assert (record.start, record.causes[0].code) == ("hidden", "other-program")
         assert "Heartbeat" not in events
 
         look(0, 0)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 
 import psutil
@@ -14,7 +13,7 @@ from launcher.common.cpu import busy_seconds
 from launcher.common.errors import PreheatError
 from launcher.models.tuning import Tuning
 from tests.support import shapes
-from tests.support.prompts import from_scratch, say, tokens, unload
+from tests.support.prompts import from_scratch, say, tokens
 from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate
 from tests.support.waiting import wait_for
@@ -133,46 +132,17 @@ def hogs(app):
 
 
 @pytest.mark.alone
-def test_a_busy_program_is_named_and_its_replies_and_loads_teach_nothing(app, slow, hogs):
-    app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus())))
-    ask(app, slow, tokens=150)
+def test_a_busy_program_is_named_and_gets_only_its_share_of_the_wait(app, slow, hogs):
+    app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus()), context=16_384))
+    ask(app, slow, tokens(2000), 30)
     app.telemetry.flush()
     (record,) = app.telemetry.requests()
-    assert (record.short_of_cores, record.traffic, app._learning.calibration.loads) == (
-        True,
-        None,
-        (),
-    )
-    ask(app, slow, tokens=150)
-    app.telemetry.flush()
-    cause = app.telemetry.requests(1)[0].cause
-    assert cause.code == "busy-cpu"
-    assert (
-        f"Another program is using the CPU: {psutil.Process(hogs[0].pid).name()}" in cause.sentence
-    )
-
-
-@pytest.mark.alone
-def test_a_load_is_judged_by_its_own_moment_when_the_recorder_is_behind(app, slow, hogs):
-    app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus())))
-    caught_up = threading.Event()
-    app._recorder._later(caught_up.wait, 60)
-    ask(app, slow)
-    for process in hogs:
-        psutil.Process(process.pid).suspend()
-    caught_up.set()
-    app.telemetry.flush()
-    assert app._learning.calibration.loads == ()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="it keeps no account of ended workers")
-@pytest.mark.alone
-def test_a_worker_that_has_ended_is_not_taken_for_another_program(app, slow):
-    rivals, worker = app._recorder._rivals, psutil.Process(ask(app, slow).resident.pid)
-    before, spent = rivals.read(), sum(worker.cpu_times()[:2])
-    accounted = busy_seconds(app.hardware.cpus()) - before.others
-    unload(app)
-    assert rivals.read().others <= busy_seconds(app.hardware.cpus()) - accounted + spent / 2
+    assert (record.short_of_cores, record.traffic) == (True, None)
+    (busy,) = (cause for cause in record.causes if cause.code == "busy-cpu")
+    assert busy.subject == psutil.Process(hogs[0].pid).name()
+    assert record.seconds_of("long-prompt") > 0.1 * record.phases["prefill"]
+    basis = app.forecasts.estimate(slow, app.selection.tuning_of(slow)).load.basis["prepare"]
+    assert basis == "measured: 1 load of this model, while other programs used the CPU"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no nice")

@@ -152,20 +152,17 @@ def test_a_state_is_not_restored_for_less_than_it_costs(app, model):
     assert ask(app, model, [*LONG[:1000], 7]).finished.reused_tokens == 1000
 
 
-@pytest.mark.alone
-def test_the_diagnosis_says_where_a_prompt_first_differs_and_stores_no_words(app, add_model):
-    model = app.library.resolve(add_model("slow", shapes.SLOW))
-    for _ in range(3):
-        ask(app, model, LONG[:1000])
-    ask(app, model, [*LONG[:36], 7, *LONG[37:1000]])
-    app.telemetry.flush()
-    (record,) = app.telemetry.requests(1)
-    assert (record.matched_tokens, record.cached_tokens, record.cause.code) == (
-        36,
-        1007,
-        "long-prompt",
-    )
-    assert "first differs from the cached prompt at token 37 of 1,007" in record.cause.sentence
+def test_the_account_tells_an_early_change_from_another_prompt(app, model):
+    def reading(prompt):
+        ask(app, model, prompt)
+        app.telemetry.flush()
+        (record,) = app.telemetry.requests(1)
+        return record, next(cause for cause in record.causes if cause.code == "long-prompt")
+
+    reading(LONG[:1000])
+    record, cause = reading([*LONG[:36], 7, *LONG[37:1000]])
+    assert (record.matched_tokens, record.cached_tokens, cause.kind) == (36, 1007, "changed")
+    assert reading([*LONG[:36], *tokens(900, 1)])[1].kind == "new"
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "header", "empty", "other cache type"])

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from launcher.common.phases import LOAD_PHASES, Fetch, LoadTimes
+from launcher.forecast.advice.wording import record_sentence
 from launcher.forecast.time.calibration import Calibration
 from launcher.forecast.time.load import disk_speed, forecast_load
 from launcher.forecast.time.samples import LoadSample, ReadSample, Workload
@@ -158,3 +159,25 @@ def test_loads_on_the_cpu_are_not_passed_off_as_a_measurement_of_the_gpu():
     )
     assert on_cpu == "measured: 1 load of another model"
     assert on_gpu == f"{on_cpu}; the GPU's part is assumed"
+
+
+def test_disturbed_loads_count_only_until_there_is_a_quiet_one_and_the_basis_says_so():
+    work = Workload(layers=32, mapped=SIZE)
+    busy = [LoadSample("", work, LoadTimes(weights=3), is_disturbed=True)] * 10
+    only_busy = forecast(calibration=Calibration(busy))
+    assert only_busy.phases["prepare"] == pytest.approx(3, abs=0.1)
+    assert only_busy.basis["prepare"].endswith("while other programs used the CPU")
+    mixed = forecast(calibration=Calibration([*busy, LoadSample("", work, LoadTimes(weights=1))]))
+    assert mixed.phases["prepare"] == pytest.approx(1, abs=0.1)
+    assert mixed.basis["prepare"].endswith("without 10 that other programs disturbed")
+
+
+def test_the_record_judges_the_forecasts_that_were_made_before_the_last_loads():
+    loads = [
+        LoadSample("", Workload(), LoadTimes(weights=10), forecast_seconds=10.01 + error / 10)
+        for error in (900, *range(-10, 10))
+    ]
+    assert record_sentence(forecast(calibration=Calibration(loads))) == (
+        "16 of the last 20 loads here were within 8% of their forecasts."
+    )
+    assert record_sentence(forecast(calibration=Calibration(loads[:2]))) == ""

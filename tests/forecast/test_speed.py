@@ -7,8 +7,9 @@ from launcher.forecast.time.speed import Learned, ReplySample, Traffic, learn_sp
 def test_one_reply_on_a_busy_machine_does_not_set_every_model_s_speed():
     traffic = Traffic(ram=10**9, operations=(4e9, 0))
     disturbed, usual = ReplySample(traffic, 2.0, 5.0), ReplySample(traffic, 30.0, 100.0)
-    assert learn_speeds([disturbed]) == Learned()
-    assert learn_speeds([disturbed, usual, usual]) == Learned(ram=30e9, cpu_compute=400e9)
+    assert learn_speeds([disturbed]) == Learned(replies=(disturbed,))
+    replies = (disturbed, usual, usual)
+    assert learn_speeds(replies) == Learned(ram=30e9, cpu_compute=400e9, replies=replies)
 
 
 def test_the_shipped_constants_are_the_fit_to_the_published_results():

@@ -91,10 +91,14 @@ def test_history(home, name):
             now = as_json(row)
             now |= {key: str(getattr(row, key)) for key in ("reason", "load_reason") if key in now}
             now |= {"key": row.key.removeprefix(EARLIER_KEY)} if table == "loads" else {}
+            if cause := before.pop("cause", None):
+                for one in (cause, *cause.get("also", ())):
+                    assert f"{one['sentence']} {one['fix']}".strip() in row.earlier_words
             assert holds(now, before)
     assert opened["transitions"][0].reason.code == Why.REQUEST
     first = opened["requests"][0]
     assert (first.start, sum(first.phases.values())) == ("first", pytest.approx(first.ttft))
+    assert sum(cause.seconds for cause in first.causes) == pytest.approx(first.ttft)
 
 
 def test_names_and_chats(home):

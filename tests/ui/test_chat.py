@@ -1,4 +1,5 @@
 import os
+import re
 import stat
 import sys
 
@@ -54,9 +55,20 @@ def test_a_reply_is_markdown_with_copyable_code_and_one_line_of_timings(talker, 
     for name, copied in (("the code", "print('<b>')"), ("the reply", REPLY)):
         named(user, QAbstractButton, f"Copy {name}").click()
         assert QApplication.clipboard().text() == copied
-    assert chat.used.text() == f"{reply.tokens} of 32,768 tokens"
+    assert chat.gauge.words.text() == f"{reply.tokens} of 32,768 tokens"
     user.clicks("First token in")
     user.sees("prompt tokens reused")
+
+
+def test_a_draft_shows_its_tokens_and_its_wait_before_it_is_sent(talker, launch):
+    user = launch()
+    chat = user.opens("Try it")
+    user.waits(lambda: user.window.app.selection.chosen)
+    chat.input.setPlainText("A long document. " * 40)
+    exact = re.compile(r"([\d,]+) of 32,768 tokens · about .* wait")
+    counted = user.waits(lambda: exact.match(chat.gauge.words.text()))[1]
+    user.clicks("Send")
+    assert f"0 of {counted} prompt tokens reused" in asks(user, chat, None).reason
 
 
 def test_thoughts_are_folded_away(app, launch):

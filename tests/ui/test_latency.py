@@ -1,14 +1,17 @@
+import re
 import time
 
 import pytest
 from msgspec.structs import replace
 from PySide6.QtCore import QPointF
-from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox
+from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QInputDialog, QLabel
 
-from launcher.waits.diagnosis import Evidence, diagnose
 from launcher.waits.reasons import Reason, Why
 from launcher.waits.records import Transition
+from tests.support import shapes
+from tests.support.prompts import tokens
 from tests.support.records import request
+from tests.support.talk import generate
 from tests.support.widgets import named
 
 pytestmark = pytest.mark.engine
@@ -23,8 +26,6 @@ def happened(app, add_model):
     def add(*events):
         for event in events:
             row = replace(event, at=START + event.at)
-            if getattr(row, "load_seconds", 0):
-                row = replace(row, cause=diagnose(Evidence(record=row)))
             app._history.add(row, row.model)
 
     return add
@@ -55,8 +56,13 @@ def test_a_day_of_mixed_use_stays_readable_and_its_numbers_last(happened, launch
     latency.refresh()
     user.sees("Why request 81, to m, was slow")
     user.picks(named(user, QComboBox, "Client"), "Editor")
-    user.sees("other: Requests get their first token in 50 ms")
+    user.sees("70 requests waited 3.5 s in all")
     assert [row.key for row in latency.table.rows] == list(range(70, 0, -1))
+    user.clicks("Rename")
+    dialog = latency.findChild(QInputDialog)
+    dialog.setTextValue("Notes")
+    dialog.accept()
+    user.waits(lambda: latency.table.rows[0].cells[2].text == "Notes → other")
 
 
 def test_another_idle_time_is_replayed_and_taken_with_one_click(app, happened, launch):
@@ -66,7 +72,7 @@ def test_another_idle_time_is_replayed_and_taken_with_one_click(app, happened, l
     latency = user.opens("Latency")
     user.sees("would have saved 10 s of waiting in 1 load")
     user.sees("It had been unloaded because it was idle for 5 min")
-    assert remedies(latency) == ["Keep it warm", "Unload after 15 min"]
+    assert remedies(latency) == ["Keep it warm (saves 10 s)", "Unload after 15 min (saves 10 s)"]
     user.clicks("Use it")
     assert app.settings.now.idle_seconds == 900
     user.waits(lambda: remedies(latency) == [])
@@ -79,7 +85,7 @@ def test_models_that_evict_each_other_get_the_fix_that_would_have_helped(app, ha
     user = launch()
     latency = user.opens("Latency")
     user.sees("other took its place")
-    assert remedies(latency) == ["Allow 2 models at once"]
+    assert remedies(latency) == ["Allow 2 models at once (saves 3 s)"]
     user.clicks("Allow 2")
     assert app.settings.now.max_loaded_models == 2
 
@@ -92,5 +98,27 @@ def test_keep_warm_is_not_offered_where_it_would_not_have_helped(app, happened, 
         app.residents.keep(app.library.resolve("m"))
     user = launch()
     latency = user.opens("Latency")
+    if case == "benchmark":  # its requests are not among the user's own
+        user.sees("No requests yet")
+        user.picks(named(user, QComboBox, "Client"), "Benchmark")
     assert "Keep warm" not in user.sees("Why request 2")
     assert remedies(latency) == []
+
+
+def test_a_running_request_is_counted_down_everywhere_and_can_be_cancelled(app, add_model, launch):
+    model = app.library.resolve(add_model("slow", shapes.SLOW))
+    user = launch()
+    latency, window = user.opens("Latency"), user.window
+    job = app.residents.submit(model, generate(tokens(30_000)), "Editor")
+    countdown = re.compile(r"Reading the prompt \d+% · about .* left")
+    for words in (
+        lambda: " ".join(label.text() for label in latency.running.findChildren(QLabel)),
+        window.header.badge.text,
+        window.tray.toolTip,
+        lambda: " ".join(chip.accessibleName() for chip in window.top_bar._chips.chips),
+    ):
+        user.waits(lambda words=words: countdown.search(words()))
+    latency.running.findChild(QAbstractButton).click()
+    assert job.wait(60).record.gave_up
+    user.waits(latency.running.isHidden)
+    user.waits(lambda: any("Cancelled after" in row.cells[2].below for row in latency.table.rows))

@@ -41,6 +41,8 @@ def column(table, number=0):
 
 def test_the_main_job(app, starter, launch, tmp_path, monkeypatch):
     user = launch()
+    user.sees("A short question waits about")
+    user.sees("A long document of 4,000 tokens")
     user.sees("Ready in about")
     user.sees("Fits in RAM")
     user.clicks("Keep warm")
@@ -55,7 +57,7 @@ def test_the_main_job(app, starter, launch, tmp_path, monkeypatch):
     assert "prompt tokens reused" in chat.turns[-1].reason
 
     latency = user.opens("Latency")
-    user.sees("the steady")
+    user.sees("On a warm model the same request takes")
     assert [
         len(latency.charts.marks.data),
         len(latency.charts.waits.bars["prefill"].opts["y1"]),
@@ -157,16 +159,19 @@ def test_what_is_tried_in_a_what_if_is_not_saved(app, add_model, launch):
     assert app.selection.tuning_of(app.selection.chosen) == Tuning(context=8192)
 
 
-def test_the_benchmark_button_fills_the_chart(add_model, launch):
+def test_a_benchmark_stays_as_a_chart_apart_from_the_user_s_totals(add_model, launch):
     add_model()
     user = launch()
     latency = user.opens("Latency")
     user.sees("No requests yet")
     assert not latency.charts.canvas.isVisible()
     user.clicks("Run benchmark")
-    user.sees("without warm-up")
-    user.waits(lambda: len(latency.charts.marks.data) == 3)
-    assert latency.charts.canvas.isVisible()
+    user.sees("Benchmark of tiny")
+    user = launch(restart=True)
+    latency = user.opens("Latency")
+    for words in ("Benchmark of tiny", "Cached", "No warm-up", "Warm", "No requests yet"):
+        user.sees(words)
+    assert latency.table.rows == []
 
 
 def test_a_repository_is_compared_and_downloaded_and_nothing_is_fetched_unasked(

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.waits.diagnosis import Evidence, diagnose, is_slow
+from launcher.waits.first_request import FirstRequest
 from launcher.waits.reasons import Reason, Why
-from launcher.waits.records import Cause, Transition, summarize
+from launcher.waits.records import Cause, Transition
 from launcher.waits.replay import Replay, Sharing, alternative, most_telling
 from launcher.waits.totals import waits_of
 from tests.support.records import request
@@ -60,15 +60,22 @@ def test_a_longer_idle_time_never_adds_a_load_nor_frees_memory(steps):
 
 
 def test_the_waits_add_up_by_cause_and_what_was_avoided_is_priced():
-    busy = Cause("busy-cpu", "", "")
+    busy = (Cause("busy-cpu", 3), Cause("long-prompt", 1))
     records = [
         request(0, load=20, prefill=2, prompt_tokens=1000, reused_tokens=0),
         request(30, prefill=0.1, prompt_tokens=1010, reused_tokens=1000),
-        request(60, prefill=4, cause=busy, short_of_cores=True),
+        request(60, prefill=4, causes=busy, short_of_cores=True),
         request(90, ttft=3, phases={"queue": 3}),
     ]
     waits = waits_of(records, records)
-    assert waits.by_source == {"loading": 20, "prefill": 2.1, "queue": 3, "busy": 4, "off_card": 0}
+    assert waits.by_source == {
+        "loading": 20,
+        "prefill": 3.1,
+        "images": 0,
+        "queue": 3,
+        "busy": 3,
+        "off_card": 0,
+    }
     assert waits.sentence == "4 requests waited 29 s in all, 69% of it for models to load."
     assert (waits.avoided_loading, waits.avoided_reading) == (60, 2)
     assert (
@@ -77,24 +84,12 @@ def test_the_waits_add_up_by_cause_and_what_was_avoided_is_priced():
     )
 
 
-@pytest.mark.parametrize(("tokens", "slow"), [(16, False), (200, True)])
-def test_a_reply_is_slow_only_if_its_pace_cost_time(tokens, slow):
-    usual = summarize([request(0, output_tokens=100, tokens_per_second=60.0)])
-    assert is_slow(request(9, output_tokens=tokens, tokens_per_second=24.0), usual) == slow
-
-
-def test_every_large_cause_is_named():
-    slow = request(0, load=1.2, prefill=2.6, prompt_tokens=900, reused_tokens=0)
-    cause = diagnose(Evidence(record=slow))
-    assert [one.code for one in (cause, *cause.also)] == ["reloaded", "long-prompt"]
-
-
 @pytest.mark.parametrize(
     ("reason", "ahead"), [(Reason(Why.KEEP_WARM), True), (Reason(Why.REQUEST), False)]
 )
 def test_a_load_that_another_request_waited_for_was_not_ahead(reason, ahead):
     first = request(0, load=0.01, paid_ahead={"disk": 9}, load_reason=reason)
-    assert ("Loading ahead" in summarize([first]).sentence) == ahead
+    assert ("Loading ahead" in FirstRequest(first).sentence) == ahead
 
 
 def test_a_short_first_prompt_sets_no_price_for_reused_tokens():

@@ -1,5 +1,6 @@
 """An estimate in words, the same in the window and on the command line."""
 
+import math
 from collections.abc import Sequence
 
 from launcher.common.units import UNKNOWN, about_text, counted, size_text
@@ -44,6 +45,14 @@ def load_detail(load: LoadForecast) -> str:
             "so every load is cold."
         )
     return f"Likely {_range(load.cold_range)} cold, {_range(load.cached_range)} cached.{cached}"
+
+
+def record_sentence(load: LoadForecast) -> str:
+    if not (record := load.record):
+        return ""
+    which = "The" if record.close == record.loads else f"{record.close} of the"
+    percent = math.ceil(100 * record.error)
+    return f"{which} last {record.loads} loads here were within {percent}% of their forecasts."
 
 
 def first_use_sentence(load: LoadForecast) -> str:

@@ -13,6 +13,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from launcher.common.phases import LoadTimes
+from launcher.forecast.time.record import record_of
 from launcher.forecast.time.samples import (
     LEAST_TELLING_BYTES,
     LoadSample,
@@ -85,8 +86,11 @@ class Calibration:
         reads: Sequence[ReadSample] = (),
         trials: Sequence[Trial] = (),
     ) -> None:
-        """Takes the samples oldest first."""
+        """Takes the samples oldest first. Disturbed loads count only while there is no other."""
         self._trials = tuple(trials)
+        self.record = record_of(loads)
+        self.disturbed_loads = sum(sample.is_disturbed for sample in loads)
+        loads = [sample for sample in loads if not sample.is_disturbed] or loads
         self._first_uses = [sample for sample in loads if sample.first_use]
         self.loads = loads = tuple(
             replace(s, times=replace(s.times, warmup=0.0)) if s.first_use else s for s in loads

@@ -9,6 +9,7 @@ from launcher.common.units import counted, rate_text
 from launcher.forecast.machine.machine import Card
 from launcher.forecast.machine.rates import Bounds
 from launcher.forecast.time.calibration import Calibration
+from launcher.forecast.time.record import Record
 from launcher.forecast.time.samples import Workload
 from launcher.forecast.time.speed import traffic_of
 from launcher.hardware.types import DRIVE_CLASSES, Drive, Link
@@ -43,6 +44,7 @@ class LoadForecast(Struct, frozen=True):
     cold_range: Bounds
     cached_range: Bounds
     basis: dict[str, str]  # by phase: what the figure rests on
+    record: Record | None = None
     first_use: FirstUse | None = None  # not among the phases; None once it is behind
 
     @property
@@ -170,6 +172,10 @@ def forecast_load(
         count = own or len(calibration.loads)
         whose = "this model" if own else "another model" if count == 1 else "other models"
         basis = f"measured: {counted(count, 'load')} of {whose}"
+        if calibration.loads[0].is_disturbed:
+            basis += ", while other programs used the CPU"
+        elif calibration.disturbed_loads:
+            basis += f", without {calibration.disturbed_loads} that other programs disturbed"
         if workload.gpus and not any(load.workload.gpus for load in calibration.loads):
             basis += "; the GPU's part is assumed"
     timed_link = (
@@ -184,6 +190,7 @@ def forecast_load(
         disk_now=None if cached_bytes is None or always_cold else waited(size - cached_bytes),
         cold_range=cold_range,
         cached_range=cold_range if always_cold else (low, high),
+        record=calibration.record,
         basis={
             "disk": disk.basis + (", read while the engine starts" if overlaps else ""),
             "pcie": basis if timed_link else link,

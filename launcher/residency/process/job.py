@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from launcher.chat.events import Finished, Piece, PromptProgress
 from launcher.chat.requests import Generate, Work
@@ -32,7 +32,7 @@ class Outcome:
 
 @dataclass(eq=False)
 class Job:
-    """`listener` gets each `Piece` of text, then one `Outcome`, on the supervisor's thread."""
+    """`listener` gets each `Piece` of text, then one `Outcome`, on a thread of Preheat's own."""
 
     target: Target
     work: Work | None  # None only loads the model
@@ -101,7 +101,16 @@ class Job:
             _log.exception("A request's listener met an error")
 
     def announce(self) -> None:
+        """Hands the outcome over, as soon as its record has its causes."""
+        if self.account:
+            self.account.add_done_callback(self._announce)
+        else:
+            self._announce()
+
+    def _announce(self, account: "Future[RequestRecord] | None" = None) -> None:
         assert self.outcome
+        if account and not account.exception():
+            self.outcome = replace(self.outcome, record=account.result())
         self.tell(self.outcome)
         self._done.set()
 

@@ -8,6 +8,7 @@ from launcher.common.units import counted, seconds_text, speed_text
 from launcher.residency.process.job import Outcome
 from launcher.storage.chats import Turn
 from launcher.ui.chat.transcript import ReplyView
+from launcher.waits.wording import breakdown
 
 _ENDINGS = {"cancelled": "stopped", "length": "cut off at its limit"}
 
@@ -58,6 +59,7 @@ class RunningReply:
             thinking=self.view.thoughts.text,
             model=self._model,
             timings=_timings(outcome) if outcome else "Stopped",
+            reason=breakdown(outcome.record) if outcome else "",
             tokens=counted_tokens or self.tokens,
         )
         self.view.end(turn)

@@ -36,7 +36,7 @@ from launcher.ui.widgets.basics import (
 )
 from launcher.ui.widgets.callout import Callout
 from launcher.waits.records import RequestRecord
-from launcher.waits.wording import breakdown, countdown_words
+from launcher.waits.wording import countdown_words
 
 _GAUGE_TOKENS = 16  # between two updates of it
 _WIDE = 960  # from here on the earlier chats are shown without asking
@@ -308,15 +308,14 @@ class ChatTab(QWidget):
     def _diagnosed(self, job: Job, record: RequestRecord) -> None:
         if self._sending and self._sending.job is job:
             self._sending.record = record
-        elif turn := self._unexplained.pop(job, None):
+        elif (turn := self._unexplained.pop(job, None)) and record.is_slow:
             explain = partial(self._app.remedies.explain, record)
-            self._background.run("why", explain, partial(self._explain, turn, record))
+            self._background.run("why", explain, partial(self._explain, turn))
 
-    def _explain(self, turn: Turn, record: RequestRecord, why: Explanation) -> None:
+    def _explain(self, turn: Turn, why: Explanation) -> None:
         for place, (shown, view) in enumerate(zip(self.turns, self.transcript.views, strict=False)):
             if shown is turn and isinstance(view, ReplyView):
-                reason = f"{why.text} {breakdown(record)}".strip()
-                self.turns[place] = turn = replace(turn, reason=reason)
+                self.turns[place] = turn = replace(turn, reason=f"{why.text} {turn.reason}")
                 view.explain(turn.reason, why.actions)
                 if not self._sending:
                     self._app.chats.save(self._head, self.turns)

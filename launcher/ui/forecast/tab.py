@@ -276,7 +276,8 @@ class ForecastTab(QWidget):
         detail = f"{wording.load_detail(load)} {wording.first_use_sentence(load)}"
         self._detail.setText(detail.strip())
         self._load_bars.display(load)
-        self._load_basis.setText(f"Disk {load.basis['disk']}. The rest {load.basis['prepare']}.")
+        basis = f"Disk {load.basis['disk']}. The rest {load.basis['prepare']}."
+        self._load_basis.setText(f"{wording.record_sentence(load)} {basis}".strip())
         verdict = "Checking whether it fits…" if pending else wording.fit_headline(estimate)
         self.verdict.setText(verdict)
         fits_up_to = None if pending else fit.max_context

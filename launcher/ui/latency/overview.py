@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QWidget
 
 from launcher.app import Preheat
 from launcher.common.units import seconds_text
-from launcher.telemetry.timeline import COUNTED_REQUESTS, Timeline
+from launcher.telemetry.timeline import BENCHMARK, COUNTED_REQUESTS, Timeline
 from launcher.ui.widgets.bars import Legend, StackedBar
 from launcher.ui.widgets.basics import Choice, Label, button, column, panel, row
 from launcher.waits.replay import Alternative, most_telling
@@ -40,7 +40,7 @@ class Overview(QWidget):
         waits, parts = shown.waits, {s: t for s, t in shown.waits.by_source.items() if t}
         if waits.requests:
             self.headline.setText(waits.sentence)
-        elif shown.clients:
+        elif set(shown.clients) - {BENCHMARK}:
             self.headline.setText("No requests match. Widen the filters.")
         else:
             advice = "Ask something in Try it, or run the benchmark."
