@@ -1,5 +1,6 @@
 """What the parts of the server learn about one HTTP request, and hand on to each other."""
 
+import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ class Exchange:
     ignored: set[str] = field(default_factory=set)  # fields that a header of the reply names
     model: str = ""  # the name under which a refusal is recorded
     submitted: bool = False  # from then on its job records the outcome
+    began: float = field(default_factory=time.monotonic)
 
 
 _current: ContextVar[Exchange] = ContextVar("exchange")

@@ -88,12 +88,19 @@ class Submission:
         self._events: asyncio.Queue[Piece | Outcome] = asyncio.Queue()
         self._logprobs: list[Logprob] = []
         self._validator: ReplyValidator | None = None
+        self._first: Piece | Outcome | None = None
         self.tokens_heard = 0
 
     async def begin(
-        self, work: Work | None, keep_alive: float | None = None, needs: Needs | None = None
+        self,
+        work: Work | None,
+        keep_alive: float | None = None,
+        needs: Needs | None = None,
+        *,
+        streams: bool = False,
     ) -> None:
-        """Waits for the first token, so that a failure before it can still set the HTTP status."""
+        """Waits for the first token, so that a failure before it can still set the HTTP status.
+        A reply that `streams` waits only for the request's first moments."""
         if isinstance(work, Generate) and work.images:
             work = await self._with_readable_images(work)
         if work:
@@ -125,9 +132,15 @@ class Submission:
         # The server also reports a disconnect when a response is over, so this always ends.
         self._watch = asyncio.create_task(await_disconnect())
         self._watch.add_done_callback(lambda _: None if job.outcome else app.residents.cancel(job))
-        self._next = await self._event()
-        opening = self._next.opening if isinstance(self._next, Piece) else None
-        self.opening = opening or ReplyStart()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wire.rest_of_first_moments() if streams else None):
+                self._first = await self._event()
+
+    @property
+    def opening(self) -> ReplyStart:
+        """It is empty until the first token has come."""
+        opening = self._first.opening if isinstance(self._first, Piece) else None
+        return opening or ReplyStart()
 
     async def _with_readable_images(self, work: Generate) -> Generate:
         """Refuses images that the model cannot read, except in tools' results."""
@@ -154,14 +167,15 @@ class Submission:
 
     async def parts(self) -> AsyncIterator[Part]:
         assert isinstance(self._work, Generate)
+        event = self._first = self._first or await self._event()
         reader = splitter(self.opening.reading, self._work)
-        while isinstance(piece := self._next, Piece):
+        while isinstance(event, Piece):
             self.tokens_heard += 1
-            if piece.logprob:
-                self._logprobs.append(piece.logprob)
-            for part in reader.feed(piece.text):
+            if event.logprob:
+                self._logprobs.append(event.logprob)
+            for part in reader.feed(event.text):
                 yield self._checked(part)
-            self._next = await self._event()
+            event = await self._event()
         for part in reader.finish(stopped=self.finished.by_itself):
             yield self._checked(part)
         if self._validator and self.finished.by_itself:
@@ -194,9 +208,11 @@ class Submission:
         }
 
 
-async def submit(request: Request, model_name: str, work: Work) -> Submission:
+async def submit(
+    request: Request, model_name: str, work: Work, *, streams: bool = False
+) -> Submission:
     """Finds the model and begins the work on it."""
     kind: Kind = "chat" if isinstance(work, Generate) else "embedding"
     submission = Submission(request, await find_model(request, model_name, kind))
-    await submission.begin(work)
+    await submission.begin(work, streams=streams)
     return submission

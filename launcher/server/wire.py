@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -23,6 +24,8 @@ MAX_BODY_BYTES = 8 * MIB
 MAX_BYTES_WITH_IMAGES = 48 * MIB
 MAX_NESTING = 64
 STALL_SECONDS = 30.0  # within a body
+FIRST_MOMENTS_SECONDS = 10.0  # for which a stream's headers wait, in case an error sets the status
+SIGN_OF_LIFE_SECONDS = 5.0  # the longest silence of a stream after its headers
 _BASE64 = re.compile(rb'[",][A-Za-z0-9+/=\\]{1000,}+')
 # An escaped backslash, a whole surrogate pair, or (in the group) half of one.
 _SURROGATES = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})")
@@ -134,35 +137,58 @@ def error_response(error: PreheatError, path: str) -> Response:
     return response
 
 
+def rest_of_first_moments() -> float:
+    """Returns the seconds for which this request's stream may still hold its headers back."""
+    return current_exchange().began + FIRST_MOMENTS_SECONDS - time.monotonic()
+
+
 Framing = Literal["lines", "data", "events"]
+Item = dict[str, Any]
 
 
 class Stream(Response):
     """Sends a JSON object on each line, or server-sent events: as `data` that ends in [DONE], or
     as `events` that are named by their type. `failure` words an error as the last item.
+    `sign_of_life` makes an item that adds nothing to the reply, for when `items` keeps silent.
 
     Starlette's own streaming response would compete with `Submission` for the disconnect message.
     """
 
     def __init__(
         self,
-        items: AsyncIterator[dict[str, Any]],
+        items: AsyncIterator[Item],
         framing: Framing,
-        failure: Callable[[PreheatError], dict[str, Any]],
+        sign_of_life: Callable[[], Item],
+        failure: Callable[[PreheatError], Item],
     ) -> None:
         self._items = items
         self._framing = framing
+        self._sign_of_life = sign_of_life
         self._failure = failure
         self.status_code = 200
         self.media_type = "application/x-ndjson" if framing == "lines" else "text/event-stream"
         self.init_headers({"Cache-Control": "no-cache"})
 
-    def _framed(self, item: dict[str, Any]) -> bytes:
+    def _framed(self, item: Item) -> bytes:
         data = msgspec.json.encode(item)
         if self._framing == "lines":
             return data + b"\n"
         name = f"event: {item['type']}\n".encode() if self._framing == "events" else b""
         return b"%bdata: %b\n\n" % (name, data)
+
+    async def _send_items(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        while True:
+            coming = asyncio.ensure_future(anext(self._items, None))
+            try:
+                while not coming.done():
+                    await asyncio.wait([coming], timeout=SIGN_OF_LIFE_SECONDS)
+                    if not coming.done():
+                        await write(self._framed(self._sign_of_life()))
+            finally:
+                coming.cancel()
+            if (item := coming.result()) is None:
+                return
+            await write(self._framed(item))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(body: bytes, *, more: bool = True) -> None:
@@ -170,8 +196,7 @@ class Stream(Response):
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         try:
-            async for item in self._items:
-                await write(self._framed(item))
+            await self._send_items(write)
         except PreheatError as error:
             await write(self._framed(self._failure(error)))
         except asyncio.CancelledError:
@@ -182,6 +207,9 @@ class Stream(Response):
         await write(b"data: [DONE]\n\n" if self._framing == "data" else b"", more=False)
 
 
-def stream(items: AsyncIterator[dict[str, Any]], framing: Framing, request: Request) -> Stream:
+def stream(
+    items: AsyncIterator[Item], framing: Framing, sign_of_life: Callable[[], Item], request: Request
+) -> Stream:
     """Streams a reply, with errors in the usual shape of the request's protocol."""
-    return Stream(items, framing, lambda error: errors.body_of(error, request.scope["path"]))
+    path = request.scope["path"]
+    return Stream(items, framing, sign_of_life, lambda error: errors.body_of(error, path))

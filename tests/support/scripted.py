@@ -34,7 +34,9 @@ def _pieces(text, taken):
     return [*pieces, piece] if piece else pieces
 
 
-def write_scripted(path, text, then="", *, template=CHATML, keys=None, fills_in=False, loops=False):
+def write_scripted(
+    path, text, then="", *, template=CHATML, keys=None, fills_in=False, loops=False, context=32_768
+):
     taken = {CUE.encode(), b"ab", *(token.encode() for token in _CONTROL)}
     scripts = [_pieces(text, taken), _pieces(then, taken)]
     control = _CONTROL[: 5 if fills_in else 2]
@@ -60,7 +62,7 @@ def write_scripted(path, text, then="", *, template=CHATML, keys=None, fills_in=
     writer = gguf.GGUFWriter(path, "llama")
     for key, value in {
         "block_count": 1,
-        "context_length": 32_768,
+        "context_length": context,
         "embedding_length": width,
         "feed_forward_length": _HEAD,
         "attention.head_count": 1,

@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import AsyncIterator
-from itertools import groupby
+from itertools import count, groupby
 
 from msgspec.structs import replace
 from starlette.requests import Request
@@ -16,6 +16,10 @@ from launcher.server.anthropic.requests import MessagesRequest
 from launcher.server.errors import ANTHROPIC_PATH
 from launcher.server.fields import Json
 from launcher.server.submission import Submission, submit
+
+# This makes four minutes, of the five that Claude Code waits. It is no more often because a client
+# may take any `message_delta` for the end of the reply.
+PINGS_PER_EVENT = 48
 
 
 def _block(part: Part) -> Json:
@@ -31,6 +35,10 @@ def _delta(part: Part) -> Json:
         return {"type": "input_json_delta", "partial_json": json.dumps(part.arguments)}
     key = "text" if isinstance(part, Text) else "thinking"
     return {"type": f"{key}_delta", key: part.text}
+
+
+def _emptied(part: Part) -> Part:
+    return part._replace(arguments={}) if isinstance(part, ToolCall) else type(part)("")
 
 
 def _blocks(parts: list[Part]) -> list[Json]:
@@ -67,32 +75,57 @@ def _totals(submission: Submission) -> Json:
     return {"usage": usage, "timings": submission.timings()}
 
 
-async def _events(submission: Submission, message: Json) -> AsyncIterator[Json]:
-    begun: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
-    usage = _usage(submission.opening.prompt_tokens, submission.opening.reused_tokens, 1)
-    yield {"type": "message_start", "message": {**message, **begun, "usage": usage}}
-    index, kind, called = -1, None, False
-    async for part in submission.parts():
-        if isinstance(part, ToolCall) or type(part) is not kind:
-            if kind:
-                yield {"type": "content_block_stop", "index": index}
-            index, kind = index + 1, type(part)
-            empty = part._replace(arguments={}) if isinstance(part, ToolCall) else type(part)("")
-            yield {"type": "content_block_start", "index": index, "content_block": _block(empty)}
-        called = called or isinstance(part, ToolCall)
-        yield {"type": "content_block_delta", "index": index, "delta": _delta(part)}
-    if kind:
-        yield {"type": "content_block_stop", "index": index}
-    ending = _ending(submission.finished, called=called)
-    yield {"type": "message_delta", "delta": ending, **_totals(submission)}
-    yield {"type": "message_stop"}
+class _Events:
+    """Gives a message as its stream of events."""
+
+    def __init__(self, submission: Submission, message: Json) -> None:
+        self._submission = submission
+        self._message = message
+        self._index = -1
+        self._open: Part | None = None  # the first part of the block that is open
+        self._pings = count(1)
+
+    def _about_block(self, kind: str, **fields: Json) -> Json:
+        return {"type": f"content_block_{kind}", "index": self._index, **fields}
+
+    async def all(self) -> AsyncIterator[Json]:
+        submission = self._submission
+        begun: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
+        usage = _usage(submission.opening.prompt_tokens, submission.opening.reused_tokens, 1)
+        yield {"type": "message_start", "message": {**self._message, **begun, "usage": usage}}
+        called = False
+        async for part in submission.parts():
+            if isinstance(part, ToolCall) or type(part) is not type(self._open):
+                if self._open:
+                    yield self._about_block("stop")
+                self._index, self._open = self._index + 1, part
+                yield self._about_block("start", content_block=_block(_emptied(part)))
+            called = called or isinstance(part, ToolCall)
+            yield self._about_block("delta", delta=_delta(part))
+        if self._open:
+            yield self._about_block("stop")
+        ending = _ending(submission.finished, called=called)
+        yield {"type": "message_delta", "delta": ending, **_totals(submission)}
+        yield {"type": "message_stop"}
+
+    def sign_of_life(self) -> Json:
+        """Anthropic's libraries drop pings, and Claude Code waits only so long without an event.
+        An empty delta counts. Before the first block, only the message itself can have one."""
+        if isinstance(self._open, ToolCall):
+            return self._about_block("delta", delta={**_delta(self._open), "partial_json": ""})
+        if self._open:
+            return self._about_block("delta", delta=_delta(_emptied(self._open)))
+        if next(self._pings) % PINGS_PER_EVENT:
+            return {"type": "ping"}
+        unfinished = {"stop_reason": None, "stop_sequence": None}
+        return {"type": "message_delta", "delta": unfinished, "usage": {"output_tokens": 0}}
 
 
 async def _begin(request: Request, *, counting: bool) -> tuple[MessagesRequest, Submission]:
     body = await wire.read(request, MessagesRequest)
     work = replace(body.work(), counting=counting)
     wire.ignore(body.hosted_tools)
-    return body, await submit(request, body.model, work)
+    return body, await submit(request, body.model, work, streams=body.stream and not counting)
 
 
 async def messages(request: Request) -> Response:
@@ -104,7 +137,8 @@ async def messages(request: Request) -> Response:
         "model": submission.model.name,
     }
     if body.stream:
-        return wire.stream(_events(submission, message), "events", request)
+        events = _Events(submission, message)
+        return wire.stream(events.all(), "events", events.sign_of_life, request)
     parts = [part async for part in submission.parts()]
     ending = _ending(submission.finished, called=any(isinstance(p, ToolCall) for p in parts))
     return wire.json_response(

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -61,12 +61,12 @@ def _answer_to(app: Preheat, name: str, path: str) -> None:
         app.library.add_alias(model, name.removeprefix("https://"))
 
 
-async def _lines(request: Request, name: str, offer: Offer) -> AsyncIterator[Json]:
-    app = core(request)
+async def _lines(request: Request, name: str, choosing: Awaitable[Offer]) -> AsyncIterator[Json]:
+    yield {"status": "pulling manifest"}
+    app, offer = core(request), await choosing
     order, total = app.downloads.order(offer), sum(file.size for file in offer.all_files)
     digest = offer.files[0].sha256 or hashlib.sha256(offer.identity.encode()).hexdigest()
     layer = {"status": f"pulling {digest[:12]}", "digest": f"sha256:{digest}", "total": total}
-    yield {"status": "pulling manifest"}
     here = app.remote.here(offer)
     if not here or (offer.projector and not here.projector):
         earlier, here, done = app.downloads.transfers.get(order), None, 0
@@ -97,11 +97,22 @@ async def pull(request: Request) -> Response:
         app.library.current()
         return app.remote.choose(_reference(app, name), usual=True)[0]
 
-    lines = _lines(request, name, await run_in_threadpool(choose))
+    choosing = asyncio.create_task(run_in_threadpool(choose))
+    last: Json = {}
+
+    async def lines() -> AsyncIterator[Json]:
+        nonlocal last
+        async for line in _lines(request, name, choosing):
+            last = line
+            yield line
+
     if body.stream:
-        return wire.stream(lines, "lines", request)
-    async for line in lines:
-        last = line
+        await asyncio.wait([choosing], timeout=wire.rest_of_first_moments())
+        if choosing.done():
+            choosing.result()  # an error that is known by now sets the HTTP status
+        return wire.stream(lines(), "lines", lambda: last, request)
+    async for _ in lines():
+        pass
     return wire.json_response(last)
 
 

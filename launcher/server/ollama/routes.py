@@ -43,7 +43,7 @@ def _options(body: Common) -> Options:
 
 
 async def _begin(
-    request: Request, body: Common, options: Options, work: Work | None
+    request: Request, body: Common, options: Options, work: Work | None, *, streams: bool = False
 ) -> Submission | Json:
     """A request without work only loads or unloads. It gets the fields that say what was done."""
     residents, keep_alive = core(request).residents, parse_keep_alive(body.keep_alive)
@@ -59,7 +59,7 @@ async def _begin(
         residents.release(model, Reason(Why.CLIENT_UNLOADED))
         return done | {"done_reason": "unload"}
     submission = Submission(request, model)
-    await submission.begin(work, keep_alive, options.needs(model))
+    await submission.begin(work, keep_alive, options.needs(model), streams=streams)
     return submission if work else done
 
 
@@ -122,13 +122,16 @@ def _reply(body: Chat | Generation, model: str, parts: list[Part], calls_before:
 
 async def _write(request: Request, body: Chat | Generation) -> Response:
     options = _options(body)
-    submission = await _begin(request, body, options, body.work(options))
+    work = body.work(options)
+    submission = await _begin(request, body, options, work, streams=body.stream and bool(work))
     if isinstance(submission, dict):
         return wire.json_response(_reply(body, submission["model"], []) | submission)
 
+    name = body.model or submission.model.name
+
     def reply(parts: list[Part], calls_before: int = 0) -> Json:
         logprobs = non_empty({"logprobs": logprob_entries(submission.take_logprobs())})
-        return _reply(body, body.model or submission.model.name, parts, calls_before) | logprobs
+        return _reply(body, name, parts, calls_before) | logprobs
 
     async def lines() -> AsyncIterator[Json]:
         calls = 0
@@ -138,7 +141,7 @@ async def _write(request: Request, body: Chat | Generation) -> Response:
         yield reply([]) | _statistics(submission)
 
     if body.stream:
-        return wire.stream(lines(), "lines", request)
+        return wire.stream(lines(), "lines", lambda: _reply(body, name, []), request)
     whole = [part async for part in submission.parts()]
     return wire.json_response(reply(whole) | _statistics(submission))
 

@@ -144,6 +144,14 @@ class _Events:
             timings=self._submission.timings(),
         )
 
+    def sign_of_life(self) -> Json:
+        """Codex counts only events, so a comment would not do. A client may replace what it has
+        assembled with the response in `in_progress`, which lacks an item that is still open."""
+        if not self._open:
+            return self._whole("in_progress", "in_progress")
+        kind = f"{self._part('')['type']}.delta"
+        return self._about(self._item, kind, content_index=0, delta="", logprobs=[])
+
     def failure(self, error: PreheatError) -> Json:
         return self._whole("failed", "failed", **errors.body_of(error, "/v1/responses"))
 
@@ -152,10 +160,10 @@ async def respond(request: Request) -> Response:
     body = await wire.read(request, Responding)
     work = body.work()
     wire.ignore(body.hosted_tools)
-    submission = await submit(request, body.model, work)
+    submission = await submit(request, body.model, work, streams=body.stream)
     events = _Events(submission, body)
     if body.stream:
-        return wire.Stream(events.all(), "events", events.failure)
+        return wire.Stream(events.all(), "events", events.sign_of_life, events.failure)
     return wire.json_response([event async for event in events.all()][-1]["response"])
 
 

@@ -56,10 +56,9 @@ class _Reply:
             "model": submission.model.name,
         }
 
-    def first(self) -> Json:
-        """Returns the chunk that opens a chat's stream, which has only the role."""
-        delta = {"role": "assistant", "content": None}
-        return {**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    def without_tokens(self, **fields: Any) -> Json:
+        """Returns a chunk that leaves the logprobs for the chunk that has their text."""
+        return {**self._head, "choices": [{"index": 0, **fields, "finish_reason": None}]}
 
     def choice(self, finish_reason: str | None = None, **fields: Any) -> Json:
         taken = self.submission.take_logprobs()
@@ -84,14 +83,18 @@ class _Reply:
             }
         }
 
-    def stream(self, chunks: AsyncIterator[Json], body: Completion, request: Request) -> Response:
+    def stream(
+        self, chunks: AsyncIterator[Json], body: Completion, request: Request, nothing: Json
+    ) -> Response:
+        """`nothing` has the fields of a choice that adds nothing, which is the sign of life."""
+
         async def with_usage() -> AsyncIterator[Json]:
             async for chunk in chunks:
                 yield chunk
             if body.stream_options and body.stream_options.include_usage:
                 yield {**self._head, "choices": [], **self.usage()}
 
-        return wire.stream(with_usage(), "data", request)
+        return wire.stream(with_usage(), "data", lambda: self.without_tokens(**nothing), request)
 
 
 def _call(call: ToolCall) -> Json:
@@ -101,12 +104,12 @@ def _call(call: ToolCall) -> Json:
 
 async def chat(request: Request) -> Response:
     body = await wire.read(request, ChatCompletion)
-    submission = await submit(request, body.model, body.work())
+    submission = await submit(request, body.model, body.work(), streams=body.stream)
     kind = "chat.completion.chunk" if body.stream else "chat.completion"
     reply = _Reply(submission, "chatcmpl", kind, lambda taken: {"content": logprob_entries(taken)})
 
     async def chunks() -> AsyncIterator[Json]:
-        yield reply.first()
+        yield reply.without_tokens(delta={"role": "assistant", "content": None})
         calls = 0
         async for part in submission.parts():
             if isinstance(part, ToolCall):
@@ -118,7 +121,7 @@ async def chat(request: Request) -> Response:
         yield reply.last(called=calls > 0, delta={})
 
     if body.stream:
-        return reply.stream(chunks(), body, request)
+        return reply.stream(chunks(), body, request, nothing={"delta": {}})
     whole = [part async for part in submission.parts()]
     text = joined_text(whole, Text)
     message: Json = {"role": "assistant", "content": text}
@@ -132,7 +135,7 @@ async def chat(request: Request) -> Response:
 async def completions(request: Request) -> Response:
     body = await wire.read(request, TextCompletion)
     work = body.work()
-    submission = await submit(request, body.model, work)
+    submission = await submit(request, body.model, work, streams=body.stream)
     offset = len(work.prompt) if isinstance(work.prompt, str) else 0
 
     def logprobs(taken: list[Logprob]) -> Json:
@@ -157,7 +160,7 @@ async def completions(request: Request) -> Response:
         yield reply.last(text="")
 
     if body.stream:
-        return reply.stream(chunks(), body, request)
+        return reply.stream(chunks(), body, request, nothing={"text": ""})
     whole = "".join([text async for text in texts])
     return wire.json_response(reply.last(text=whole) | reply.usage())
 
