@@ -29,9 +29,10 @@ from tests.support.scripted import CUE, write_scripted
 from tests.support.templates import SHAPES
 
 _ANSWER = "The tool has answered."
+_COMMAND = "echo" + f" {CUE}" * 5  # the model would overlook a single cue in a long prompt
 _CALLS = {
-    "codex": {"tool": "exec_command", "with": {"cmd": f"echo {CUE}"}},
-    "claude": {"tool": "Bash", "with": {"command": f"echo {CUE}"}},
+    "codex": {"tool": "exec_command", "with": {"cmd": _COMMAND}},
+    "claude": {"tool": "Bash", "with": {"command": _COMMAND}},
 }
 
 
