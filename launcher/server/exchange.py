@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 class Exchange:
     ignored: set[str] = field(default_factory=set)  # fields that a header of the reply names
     model: str = ""  # the name under which a refusal is recorded
+    client: str = ""  # the name that its address gives
     submitted: bool = False  # from then on its job records the outcome
     began: float = field(default_factory=time.monotonic)
 

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from launcher.app.watches.profile import ProfileWatch
 from launcher.common.errors import PreheatError
+from launcher.server.clients import take_name_from_path
 from launcher.server.exchange import begin_exchange
 from launcher.server.wire import error_response
 from launcher.storage.settings import Settings, SettingsFile
@@ -100,6 +101,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, settings = Headers(scope=scope), await self._current_settings()
         exchange = begin_exchange()
+        take_name_from_path(scope)
         extra: dict[str, str] = {}
 
         async def send_with_headers(message: Message) -> None:

@@ -26,6 +26,10 @@ class Connection(NamedTuple):
     def v1(self) -> str:
         return f"{self.url}/v1"
 
+    def v1_for(self, app: str) -> str:
+        """Returns an address that names the app, for one whose headers do not."""
+        return f"{self.url}/app/{app.replace(' ', '_')}/v1"
+
     @property
     def any_key(self) -> str:
         """Most apps want one even where none is set."""

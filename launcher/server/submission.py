@@ -21,6 +21,7 @@ from launcher.models.names import printable
 from launcher.residency.policy.target import Needs
 from launcher.residency.process.job import Outcome
 from launcher.server import wire
+from launcher.server.clients import client_name
 from launcher.server.errors import invalid, unsupported
 from launcher.server.exchange import current_exchange
 
@@ -48,11 +49,6 @@ async def find_model(request: Request, name: str, kind: Kind | None = None) -> M
     if model and not model.tag and app.residents.snapshot.of(model.path).resident:
         return model
     return await run_in_threadpool(app.selection.require, name, "/v1/models lists the names", kind)
-
-
-def client_name(request: Request) -> str:
-    product = request.headers.get("user-agent", "").strip().partition(" ")[0]
-    return printable(request.headers.get("x-title") or product or "an unnamed client")[:40]
 
 
 def _check_kind(work: Work, model: Model) -> None:

@@ -52,7 +52,7 @@ def test_chat_streaming_and_not(app, starter, openai_client):
     )
     assert last.usage.prompt_tokens_details.cached_tokens == whole.usage.prompt_tokens - 1
     app.telemetry.flush()
-    assert [record.client[:6] for record in app.telemetry.requests()] == ["OpenAI"] * 2
+    assert [record.client for record in app.telemetry.requests()] == ["Python (openai)"] * 2
 
 
 def test_multi_byte_text_arrives_intact(starter, openai_client):

@@ -22,7 +22,7 @@ def test_an_app_gets_its_settings_and_its_first_request_is_seen(add_model, launc
         return httpx.post(f"{url}/completions", json=body, headers=headers, timeout=60).status_code
 
     assert ask(model) == 200
-    user.sees("Editor/2 is connected to tiny. Its first token took")
+    user.sees("Editor is connected to tiny. Its first token took")
     assert ask("gpt-4o-mini") == 404
     user.clicks("Answer to that name")
     user.sees("Send the request again")
@@ -33,7 +33,7 @@ def test_an_app_gets_its_settings_and_its_first_request_is_seen(add_model, launc
     user.sees("This app sends tools, which this model cannot take")
     user.clicks("Done")
     latency = user.opens("Latency")
-    user.waits(lambda: "Editor/2 → tiny" in [row.cells[2].text for row in latency.table.rows])
+    user.waits(lambda: "Editor → tiny" in [row.cells[2].text for row in latency.table.rows])
     assert any("Refused: model not found" in row.cells[2].below for row in latency.table.rows)
 
     user.clicks("Endpoint")
