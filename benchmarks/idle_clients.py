@@ -119,7 +119,7 @@ def _run(options: argparse.Namespace, client: str, stage: str, signs: bool) -> b
     said = (ended.stdout.strip() or ended.stderr.strip()).splitlines()[-1]
     case = f"{client}, {stage}, {'signs of life' if signs else 'control'}"
     print(f"{case}: {seconds:.0f} s, {requests} requests: {said}", flush=True)
-    return (said, requests) == (_ANSWER, 2) if signs else said != _ANSWER
+    return (said, requests) == (_ANSWER, 2) if signs else "idle timeout" in said
 
 
 def main() -> None:
