@@ -14,6 +14,7 @@ from launcher.app import Preheat
 from launcher.common.errors import PreheatError, own_fault
 from launcher.server import wire
 from launcher.server.anthropic import routes as anthropic_routes
+from launcher.server.clients import client_name
 from launcher.server.control.report import status_report
 from launcher.server.exchange import current_exchange
 from launcher.server.guard import Guard
@@ -23,7 +24,7 @@ from launcher.server.ollama import routes as ollama_routes
 from launcher.server.openai import responses as openai_responses
 from launcher.server.openai import routes as openai_routes
 from launcher.server.openai import vectors as openai_vectors
-from launcher.server.submission import client_name, core
+from launcher.server.submission import core
 
 _log = logging.getLogger(__name__)
 
