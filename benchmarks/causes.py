@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.common import WORK, generated, prose, starter, throttled, verdict
+from benchmarks.common import WORK, generated, prose, small, starter, throttled, verdict
 from launcher.app import Preheat
 from launcher.app.tasks.remedies import Remedy
 from launcher.chat.requests import Generate, Sampling, image_mark
@@ -110,11 +110,6 @@ def _busy_programs(count: int) -> Iterator[None]:
             program.wait()
 
 
-def _small() -> Path:
-    sizes = {"layers": 24, "width": 1024, "heads": 16, "feed_forward": 2816, "vocabulary": 32_000}
-    return generated("small", quantization="Q8_0", **sizes)
-
-
 def healthy_question(rig: Rig) -> Result:
     return rig.explained(rig.ask(rig.warm(), _chat("Why is the sky blue?", tokens=48)))
 
@@ -156,7 +151,7 @@ def cold_file(rig: Rig) -> Result:
 
 
 def slow_drive(rig: Rig) -> Result:
-    name = _small().name
+    name = small().name
     with throttled("hdd") as folder:
         result = _cold_load(rig, folder / name, Generate(prompt=[5, 6, 7, 8], max_tokens=1))
         rig.app.residents.unload(None, Reason(Why.USER_UNLOADED))
@@ -240,7 +235,7 @@ def busy_cpu_and_long_prompt(rig: Rig) -> Result:
 
 
 def growth(rig: Rig) -> Result:
-    model = rig.warm(_small())
+    model = rig.warm(small())
     work = Generate(prompt=[5, 6, 7, 8], max_tokens=1, context=131_072)
     result = rig.explained(rig.ask(model, work), "Setting a large enough context")
     rig.app.selection.tune(model, Tuning(context=131_072))

@@ -48,6 +48,11 @@ def generated(name: str, shape: Shape = ONE_B, **changes: object) -> Path:
     return path
 
 
+def small() -> Path:
+    sizes = {"layers": 24, "width": 1024, "heads": 16, "feed_forward": 2816, "vocabulary": 32_000}
+    return generated("small", quantization="Q8_0", **sizes)
+
+
 @contextmanager
 def throttled(kind: str) -> Iterator[Path]:
     """Yields a folder that shows the generated models at the speed of that class of drive."""

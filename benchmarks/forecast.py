@@ -1,147 +1,175 @@
-"""The load forecast's error on models that it has never loaded. It needs Linux and FUSE."""
+"""The load forecast's error on models that it has never loaded. It needs Linux and FUSE.
 
+For each source, every model is forecast in a fresh profile of its own, and in one profile that has
+been calibrated. Only then is it loaded, three times cold and three times cached.
+"""
+
+import os
 import shutil
-import subprocess
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from benchmarks.common import WORK, generated, starter, verdict
+from benchmarks.common import WORK, generated, small, starter, throttled, verdict
 from launcher.app import Preheat
 from launcher.common.reading import read_through
-from launcher.common.units import rate_text
+from launcher.forecast.machine.rates import Bounds
+from launcher.forecast.time.load import LoadForecast
+from launcher.hardware.probe import Hardware
 from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.model import Model
+from launcher.models.tuning import Tuning
 from launcher.storage.profile import Profile
 from launcher.waits.reasons import Reason, Why
 
-# A real load follows an idle spell. Straight after an unload, a virtual machine still has the last
-# worker's memory at hand, and fills it several times faster.
-_REST_SECONDS = 4.0
-_SETTLE_SECONDS = 20.0
-_CACHED_LOADS = 3
+# A real load follows an idle spell. For some seconds after an unload, a virtual machine still has
+# the last worker's memory at hand, and fills it many times faster.
+_REST_SECONDS = 7.0
+_LOADS = 3
+_TUNING = Tuning(mmap=True, repack=True)  # so that both forecasts are of the same load
+
+
+class Case(NamedTuple):
+    """One model from one source, cold or cached."""
+
+    source: str
+    state: str
+    loads: list[float]
+    forecasts: dict[str, float]
+    ranges: dict[str, Bounds]
+
+    def error(self, forecast: str) -> float:
+        return 100 * abs(self.forecasts[forecast] / median(self.loads) - 1)
+
+    @property
+    def spread(self) -> float:
+        return 100 * (max(self.loads) - min(self.loads)) / median(self.loads)
 
 
 @contextmanager
-def _throttled(kind: str) -> Iterator[Path]:
-    mount = WORK / "mounts" / kind
-    mount.mkdir(parents=True, exist_ok=True)
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.slow_drive",
-        str(WORK / "generated"),
-        str(mount),
-        str(DRIVE_CLASSES[kind].rate),
-    ]
-    with subprocess.Popen(command) as process:
-        try:
-            while not mount.is_mount() and process.poll() is None:
-                time.sleep(0.05)
-            yield mount
-        finally:
-            process.terminate()
+def _fresh_preheat() -> Iterator[Preheat]:
+    shutil.rmtree(WORK / "forecast", ignore_errors=True)
+    with Preheat(Profile.under(WORK / "forecast")) as app:
+        app.settings.update(measure_when_idle=False)
+        app.start()
+        _await_standby(app)
+        yield app
+
+
+def _await_standby(app: Preheat) -> None:
+    while not app.residents.standby_pid:
+        time.sleep(0.02)
+
+
+def _evict(*paths: Path) -> None:
+    if not Hardware().evict([str(path) for path in paths]):
+        raise SystemExit("The models cannot be made cold.")
+
+
+def _forecast(app: Preheat, path: Path) -> LoadForecast:
+    return app.forecasts.estimate(app.library.resolve(str(path)), _TUNING).load
+
+
+def _fresh_forecast(path: Path) -> LoadForecast:
+    _evict(path)
+    with _fresh_preheat() as app:
+        time.sleep(_REST_SECONDS)
+        return _forecast(app, path)
 
 
 def _load(app: Preheat, model: Model, *, cached: bool) -> float:
-    while not app.residents.standby_pid:
-        time.sleep(0.02)
+    _await_standby(app)
     if cached:
         sum(read_through(model.files))
+    else:
+        _evict(Path(model.path))
     time.sleep(_REST_SECONDS)
-    seconds = app.residents.submit(model, None, "benchmark").wait().seconds
+    seconds = app.residents.submit(model, None, "benchmark", exactly=_TUNING).wait().seconds
     app.residents.unload(None, Reason(Why.USER_UNLOADED))
-    while app.residents.snapshot.foremost.stage != "cold":
-        time.sleep(0.02)
-    app.telemetry.flush()
+    app.residents.await_unloads()
     return seconds
 
 
-def _measure(folder: Path, names: list[str], rated: str | None) -> dict[str, list[float]]:
-    """Each source starts from a fresh profile and one calibration."""
-    shutil.rmtree(WORK / "forecast", ignore_errors=True)
-    errors: dict[str, list[float]] = defaultdict(list)
-    with Preheat(Profile.under(WORK / "forecast")) as app:
+def _measure(source: str, folder: Path, names: list[str]) -> Iterator[Case]:
+    paths = [folder / name for name in names]
+    said = {"fresh": [_fresh_forecast(path) for path in paths]}
+    with _fresh_preheat() as app:
         app.library.add_folder(str(folder / "calibration.gguf"))
-        for path in (WORK / "generated").glob("*.gguf"):  # so that each source starts alike
-            app.hardware.evict([str(path)])
-        time.sleep(_SETTLE_SECONDS)
         app.measurement.run(lambda _: None)
-        app.start()
-        for name in names:
-            model = app.library.resolve(str(folder / name))
-            estimate = app.forecasts.estimate(model, app.selection.tuning_of(model))
-            if not app.hardware.evict(model.files):
-                raise SystemExit(f"{name} cannot be made cold.")
-            cold = _load(app, model, cached=False)
-            cached = [_load(app, model, cached=True) for _ in range(_CACHED_LOADS)]
-            naive = (model.size_bytes or 0) / DRIVE_CLASSES[rated or estimate.drive.kind].rate
-            load = estimate.load
-            pairs = {
-                "forecast, cold": (load.cold_seconds, cold),
-                "forecast, cached": (load.cached_seconds, cached[0]),
-                "forecast, typical cached": (load.cached_seconds, median(cached)),
-                "size / rated speed, cold": (naive, cold),
-                "one cached load as the forecast of the next": (cached[0], cached[1]),
-            }
-            for case, (said, real) in pairs.items():
-                errors[case].append(100 * abs(said - real) / real)
-            print(
-                f"  {name:16}{(model.size_bytes or 0) / 1e9:5.2f} GB",
-                f"{load.cold_seconds:6.2f} s for {cold:5.2f} {load.cached_seconds:6.2f} s for",
-                *(f"{seconds:.2f}" for seconds in cached),
-                flush=True,
-            )
-        print(f"  It read {rate_text(app._learning.calibration.read_rate(estimate.drive.mount))}.")
-    return errors
+        said["calibrated"] = [_forecast(app, path) for path in paths]
+        for number, path in enumerate(paths):
+            model = app.library.resolve(str(path))
+            kind = app.forecasts.drive_of(model.path).kind if source == "disk" else source
+            loads = {name: forecasts[number] for name, forecasts in said.items()}
+            for state in ("cold", "cached"):
+                times = [_load(app, model, cached=state == "cached") for _ in range(_LOADS)]
+                seconds = {name: getattr(one, f"{state}_seconds") for name, one in loads.items()}
+                seconds["size / rated speed"] = path.stat().st_size / DRIVE_CLASSES[kind].rate
+                ranges = {name: getattr(one, f"{state}_range") for name, one in loads.items()}
+                print(
+                    f"  {path.stem:8} {state:7}",
+                    *(f"{one:.2f}" for one in times),
+                    *(
+                        f"| {n} {seconds[n]:.2f} ({a:.2f} to {b:.2f})"
+                        for n, (a, b) in ranges.items()
+                    ),
+                    flush=True,
+                )
+                yield Case(source, state, times, seconds, ranges)
+            _evict(path)
+
+
+def _report(cases: list[Case]) -> None:
+    def error(name: str, some: list[Case]) -> float:
+        return median(case.error(name) for case in some)
+
+    for source, state in dict.fromkeys((case.source, case.state) for case in cases):
+        some = [case for case in cases if (case.source, case.state) == (source, state)]
+        spread = median(case.spread for case in some)
+        naive = error("size / rated speed", some)
+        print(f"{source}, {state}: the loads' own spread {spread:.0f}%, size / rated {naive:.0f}%")
+        for name in ("fresh", "calibrated"):
+            verdict(f"  Median % error, {name}", error(name, some), at_most=round(max(15, spread)))
+    for title, some in (("all", cases), ("cold", [case for case in cases if case.state == "cold"])):
+        fresh, naive = error("fresh", some), error("size / rated speed", some)
+        verdict(f"Over {title} loads, fresh against size / rated", fresh, at_most=round(naive, 1))
+        calibrated = error("calibrated", some)
+        verdict(
+            f"Over {title} loads, calibrated against fresh", calibrated, at_most=round(fresh, 1)
+        )
+    for name in ("fresh", "calibrated"):
+        inside = [c.ranges[name][0] <= one <= c.ranges[name][1] for c in cases for one in c.loads]
+        print(
+            f"The range holds {sum(inside) / len(inside):.0%} of loads, {name} (70 to 90% is right)"
+        )
 
 
 def main() -> None:
-    generated("calibration", layers=8, vocabulary=512)
+    """Takes the sources to measure: `disk`, or classes of drive to throttle to."""
+    generated("calibration", layers=16, width=3072, heads=24, head_size=128, vocabulary=512)
     shutil.copy(starter(), WORK / "generated/starter.gguf")
+    wide = {"head_size": 128, "feed_forward": 14336, "vocabulary": 32_000}
     names = [
         "starter.gguf",
-        generated(
-            "small",
-            layers=24,
-            width=1024,
-            heads=16,
-            feed_forward=2816,
-            vocabulary=32_000,
-            quantization="Q8_0",
-        ).name,
+        small().name,
         generated("one-b").name,
         generated(
             "three-b", layers=24, width=3072, heads=24, head_size=128, quantization="Q4_K"
         ).name,
-        generated(
-            "four-gb",
-            layers=17,
-            width=4096,
-            head_size=128,
-            feed_forward=14336,
-            vocabulary=32_000,
-            quantization="Q8_0",
-        ).name,
+        generated("four-gb", layers=17, width=4096, quantization="Q8_0", **wide).name,
     ]
-    print("This drive: forecast for measured, cold and cached")
-    results = [_measure(WORK / "generated", names, None)]
-    for kind in ("sata-ssd", "hdd"):
-        print(f"Throttled to {DRIVE_CLASSES[kind].rate / 1e6:.0f} MB/s")
-        with _throttled(kind) as mount:
-            results.append(_measure(mount, names, kind))
-    for case in results[0]:
-        by_source = ", ".join(f"{median(errors[case]):.0f}" for errors in results)
-        title = f"Median % error, {case} (by source: {by_source})"
-        overall = median(e for errors in results for e in errors[case])
-        if case.startswith("forecast"):
-            verdict(title, overall, at_most=15)
-        else:
-            print(f"{title}: {overall:.3g}")
+    os.sync()
+    _evict(*(WORK / "generated").glob("*.gguf"))
+    cases: list[Case] = []
+    for source in sys.argv[1:] or ("disk", "sata-ssd", "hdd"):
+        print(source, flush=True)
+        with nullcontext(WORK / "generated") if source == "disk" else throttled(source) as folder:
+            cases += _measure(source, folder, names)
+    _report(cases)
 
 
 if __name__ == "__main__":

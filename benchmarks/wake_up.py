@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.common import generated, starter, verdict
 from benchmarks.comparing import in_turns, ratio, say
 from benchmarks.servers import LlamaServer, PreheatServer, Server, Setup, options_parser, running
+from launcher.common.reading import read_through
 from launcher.common.units import GIB
 from launcher.hardware.probe import Hardware
-from launcher.hardware.read_timing import timed_read
 
 _REST_SECONDS = 1.0  # so that whatever follows an unload is over
 
@@ -26,7 +26,7 @@ def _touch_memory(server: Server) -> None:
 
 def _wake(server: Server, _: int, *, cold: bool, touch_memory: bool) -> float:
     if not cold:
-        timed_read(server.files, 600)
+        sum(read_through(server.files))
     elif not Hardware().evict(server.files):
         raise SystemExit(f"{server.files[0]} cannot be made cold.")
     if isinstance(server, PreheatServer):

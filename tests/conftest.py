@@ -10,7 +10,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from launcher.app import Preheat
-from launcher.app.tasks.measuring import devices, loads
+from launcher.app.tasks.measuring import devices, loads, trials
 from launcher.common.errors import PreheatError
 from launcher.hardware.linux.system import Linux
 from launcher.hardware.probe import Hardware
@@ -170,4 +170,5 @@ def starter(app, starter_file):
 def quick_measurement(monkeypatch):
     """A measurement with the smallest of its models alone."""
     monkeypatch.setattr(loads, "_MODELS", ((shapes.TINY, 512),))
+    monkeypatch.setattr(trials, "_REST_SECONDS", 0)
     monkeypatch.setattr(devices, "_LONGEST_PROMPT_SECONDS", 0)

@@ -70,6 +70,7 @@ class Preheat:
             learning,
             lambda: self.residents.holdings,
             lambda: self.residents.snapshot.aside_for is not None,
+            lambda: self.residents.snapshot.is_working,
         )
         self._planner = LoadPlanner(
             profile.cache,

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import psutil
 from msgspec.structs import replace
 
-from launcher.hardware.read_timing import sampled_cached_bytes
+from launcher.hardware.timing import sampled_cached_bytes
 from launcher.hardware.types import Drive, Gpu, GpuShare, Holder, Link, Ram, System
 
 

@@ -31,6 +31,7 @@ from launcher.models.layout import EngineDevice, EngineOptions, KvType, Placemen
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning
 from launcher.planning.dry_runs import DryRunner
+from launcher.planning.probes import Probes
 from launcher.storage.settings import SettingsFile
 from launcher.telemetry.learning import Learning
 
@@ -62,7 +63,11 @@ class Forecaster:
     _learning: Learning
     _holdings: Callable[[], Sequence[Holding]]
     is_aside: Callable[[], bool]
+    _is_working: Callable[[], bool]  # a model is loading or answering
     standby: bool = False  # whether a load can count on a standby worker
+
+    def __post_init__(self) -> None:
+        self._probes = Probes(self._hardware, self._learning)
 
     def drive_of(self, path: str) -> Drive:
         drive = self._hardware.drive_of(path)
@@ -165,6 +170,10 @@ class Forecaster:
         what_if, settings = what_if or WhatIf(), self._settings.now
         machine = machine or self.machine()
         model = model if tuning.images else replace(model, projector=None)
+        drive = self.drive_of(destination or model.path)
+        is_here = not (destination or what_if.disk)
+        if ask and detailed and is_here and model.files and not self._is_working():
+            self._probes.take(model, drive.mount)  # before a dry run, which disturbs them
         footprint = q8_footprint = one_slot_footprint = failure = None
         try:
             footprint = self._footprint(model, tuning, machine, tuning.kv_type, ask)
@@ -181,9 +190,7 @@ class Forecaster:
                 )
                 smaller = single and single.samples[-1].whole.kv < footprint.samples[-1].whole.kv
                 one_slot_footprint = single if smaller else None
-        drive = self.drive_of(destination or model.path)
         stated = what_if.disk or settings.drive_classes.get(drive.mount)
-        is_here = not (destination or what_if.disk)
         cached = self._hardware.cached(model.all_files) if detailed and is_here else None
         inputs = Inputs(
             model=model,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from launcher import ENGINE_VERSION
 from launcher.common.cache import DiskCache
+from launcher.common.phases import Fetch
 from launcher.common.signal import Signal
 from launcher.forecast.machine.checks import CPU, Check
 from launcher.forecast.time.calibration import Calibration
@@ -60,6 +61,7 @@ class Learning:
         self._calibration: Calibration | None = None
         self._outside_changes: int | None = None  # of the history, as of that calibration
         self._speeds: tuple[Learned, dict[str, Check]] | None = None  # and the checks before them
+        self._fresh_memory: Fetch | None = None
         self.changed: Signal[[]] = Signal()
 
     @property
@@ -124,6 +126,7 @@ class Learning:
             self._history.latest(LoadSample, _LOADS),
             self._history.latest(ReadSample, _READS),
             self._history.latest(Trial, _READS),
+            self._fresh_memory,
         )
 
     def learn_speeds(self) -> None:
@@ -142,6 +145,11 @@ class Learning:
 
     def add(self, sample: ReadSample | Trial) -> None:
         self._history.add(sample)
+        self._refresh()
+
+    def add_fresh_memory(self, timing: Fetch) -> None:
+        """It is not stored, since the first load times the same."""
+        self._fresh_memory = timing
         self._refresh()
 
     def add_load(self, resident: Resident) -> None:

@@ -135,13 +135,35 @@ def test_page_faults_are_priced_apart_and_shared_among_the_helpers(helpers):
 
 
 def test_loads_from_disk_count_only_until_there_is_a_cached_one():
-    work = Workload(read_per_token=10**9)
+    work = Workload(vocabulary_entries=10**5)
     cold, cached = (
         LoadSample("m", work, times)
-        for times in (LoadTimes(disk=5, warmup=2), LoadTimes(warmup=0.1))
+        for times in (LoadTimes(disk=5, vocabulary=2), LoadTimes(vocabulary=0.1))
     )
-    assert Calibration([cold] * 3).predict(work, "m").warmup == pytest.approx(2)
-    assert Calibration([cold] * 3 + [cached]).predict(work, "m").warmup == pytest.approx(0.1)
+    assert Calibration([cold] * 3).predict(work, "m").vocabulary == pytest.approx(2)
+    assert Calibration([cold] * 3 + [cached]).predict(work, "m").vocabulary == pytest.approx(0.1)
+
+
+def test_the_first_use_of_what_was_read_counts_for_a_cold_load_alone():
+    untouched, touched = (
+        forecast(calibration=Calibration(reads=[ReadSample("/", 10**9, 1, price)]))
+        for price in (None, 0.3e-9)
+    )
+    assert touched.cold_seconds - untouched.cold_seconds == pytest.approx(0.3e-9 * SIZE)
+    assert touched.cached_seconds == untouched.cached_seconds
+    work = Workload(read_per_token=10**9)
+    cold = Calibration([LoadSample("m", work, LoadTimes(disk=5, warmup=2))] * 3)
+    assert cold.predict(work, "m").warmup == Calibration().predict(work).warmup
+
+
+def test_the_fixed_costs_of_small_loads_are_not_taken_for_a_price_of_each_byte():
+    def load(size):
+        times = LoadTimes(warmup=0.04 + size / 15e9)
+        return LoadSample(str(size), Workload(read_per_token=size), times)
+
+    calibration = Calibration([*[load(150 * 10**6)] * 5, load(10**9)])
+    large = load(8 * 10**9)
+    assert calibration.predict(large.workload).warmup == pytest.approx(large.times.warmup, rel=0.1)
 
 
 def test_a_long_read_outweighs_short_ones_that_the_drive_had_cached():

@@ -2,8 +2,7 @@
 
 A step's time is a sum of terms, each an amount of work at some price. Prices start as assumptions
 and move to the middle of what the loads say, so one disturbed load does not spoil them.
-Where other cores fetch memory for a load, page faults have a price of their own, and the steps
-are priced without them.
+Page faults in fresh memory have a price of their own, and the steps are priced without them.
 """
 
 import math
@@ -12,7 +11,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from launcher.common.phases import LoadTimes
+from launcher.common.phases import Fetch, LoadTimes
 from launcher.forecast.time.record import record_of
 from launcher.forecast.time.samples import (
     LEAST_TELLING_BYTES,
@@ -25,18 +24,19 @@ from launcher.forecast.time.samples import (
 
 # Step → term → assumed seconds per unit.
 _ASSUMED = {
-    "runtime": {"loads": 0.003, "fresh_process": 0.5, "gpus": 0.4},
+    "runtime": {"loads": 0.008, "fresh_process": 0.5, "gpus": 0.4},
     "vocabulary": {"loads": 0.008, "vocabulary_entries": 0.7e-6},
     "weights": {
         "layers": 0.2e-3,
         "mapped": 1 / 25e9,
-        "copied": 1 / 1.5e9,
+        "copied": 1 / 2.5e9,
         "copied_k_quants": 1 / 1e9,
     },
     "pcie": {"link_seconds": 1.0},
-    "context": {"layers": 0.6e-3, "cache_in_ram": 1 / 3e9, "gpus": 0.02},
-    "warmup": {"loads": 0.01, "layers": 0.1e-3, "read_per_token": 1 / 15e9, "gpus": 0.1},
+    "context": {"layers": 0.6e-3, "cache_in_ram": 1 / 10e9, "gpus": 0.02},
+    "warmup": {"loads": 0.02, "layers": 0.1e-3, "read_per_token": 1 / 15e9, "gpus": 0.1},
 }
+_ASSUMED_FAULT_PRICE = 1 / 4e9
 _ROUNDS = 12
 _RECENT = 5
 _ENOUGH_LOADS = 3
@@ -66,10 +66,14 @@ def _learn(assumed: dict[str, float], seen: list[tuple[LoadSample, float]]) -> d
         factors = {}
         costs = [(_cost(prices, sample.workload), sample, seconds) for sample, seconds in seen]
         for term, price in prices.items():
-            votes = [
-                (seconds / cost, s.weight * (price * getattr(s.workload, term) / cost) ** 2)
-                for cost, s, seconds in costs
-            ]
+            # A load's vote counts by this term's share of it, and by its size: the prices matter
+            # most for large loads, and a small one would multiply its noise up to their size.
+            most = max((getattr(sample.workload, term) for sample, _ in seen), default=0) or 1
+            votes = []
+            for cost, sample, seconds in costs:
+                amount = getattr(sample.workload, term)
+                share = price * amount / cost
+                votes.append((seconds / cost, sample.weight * share**2 * amount / most))
             if sum(weight for _, weight in votes) > _LEAST_WEIGHT:
                 factors[term] = _typical(votes)
         prices = {term: price * factors.get(term, 1.0) ** 0.6 for term, price in prices.items()}
@@ -79,24 +83,34 @@ def _learn(assumed: dict[str, float], seen: list[tuple[LoadSample, float]]) -> d
     return {term: min(max(prices[term], price / 2), price * 2) for term, price in assumed.items()}
 
 
+def _with_plain_warm_up(sample: LoadSample) -> LoadSample:
+    """Leaves out a warm-up that also compiled kernels, or was the first to touch the file."""
+    if sample.first_use or sample.times.disk:
+        return replace(sample, times=replace(sample.times, warmup=0.0))
+    return sample
+
+
 class Calibration:
     def __init__(
         self,
         loads: Sequence[LoadSample] = (),
         reads: Sequence[ReadSample] = (),
         trials: Sequence[Trial] = (),
+        fresh_memory: Fetch | None = None,
     ) -> None:
-        """Takes the samples oldest first. Disturbed loads count only while there is no other."""
+        """Takes the samples oldest first. Disturbed loads count only while there is no other,
+        and a timing of `fresh_memory` only while no load has timed that."""
         self._trials = tuple(trials)
         self.record = record_of(loads)
         self.disturbed_loads = sum(sample.is_disturbed for sample in loads)
         loads = [sample for sample in loads if not sample.is_disturbed] or loads
         self._first_uses = [sample for sample in loads if sample.first_use]
-        self.loads = loads = tuple(
-            replace(s, times=replace(s.times, warmup=0.0)) if s.first_use else s for s in loads
-        )
+        self.loads = loads = tuple(map(_with_plain_warm_up, loads))
         faults = [(s.fault_price, s.weight) for s in loads if s.fault_price]
-        self._fault_price = _typical(faults) if faults else 0.0
+        if not faults and fresh_memory and fresh_memory.seconds:
+            faults = [(fresh_memory.seconds / fresh_memory.size, 1.0)]
+        self.knows_faults = bool(faults)
+        self._fault_price = _typical(faults) if faults else _ASSUMED_FAULT_PRICE
         net = [(sample, sample.without_faults(self._fault_price)) for sample in loads]
         self._prices = {
             step: _learn(assumed, [(sample, getattr(times, step)) for sample, times in net])
@@ -114,6 +128,11 @@ class Calibration:
     def read_rate(self, drive: str) -> float:
         """A long read counts for more: a short one may come from the drive's own cache."""
         return _typical([(r.size / r.seconds, r.size) for r in self._reads[drive][-_RECENT:]])
+
+    def touch_price(self, drive: str) -> float:
+        """Returns what the first use of a byte that was just read from the drive adds."""
+        prices = [read.touch_price for read in self._reads[drive] if read.touch_price is not None]
+        return prices[-1] if prices else 0.0
 
     def favours(self, setting: Setting, *, on_gpu: bool) -> bool:
         """Says whether to leave a setting on. It is on until trials show that off is faster."""
@@ -135,16 +154,10 @@ class Calibration:
     def loads_of(self, key: str) -> list[LoadSample]:
         return [sample for sample in self.loads if sample.key == key][-_RECENT:]
 
-    def fault_seconds(
-        self, workload: Workload, read_bytes: int = 0, read_rate: float = math.inf
-    ) -> float:
-        """Returns what fresh memory adds to a load, beyond what the helpers get done beside it.
-
-        A read fills fresh memory too, but cannot spend longer on that than it takes.
-        """
+    def _fault_seconds(self, workload: Workload) -> float:
+        """Returns what fresh memory adds to a load, beyond what the helpers get done beside it."""
         busy = sum(_cost(self._prices[s], workload) for s in ("vocabulary", "weights", "context"))
         faults = workload.buffers * self._fault_price
-        faults += read_bytes * min(self._fault_price, 1 / read_rate)
         return max(0.0, (faults - workload.helpers * busy) / (workload.helpers + 1))
 
     def predict(self, workload: Workload, key: str = "") -> LoadTimes:
@@ -152,7 +165,7 @@ class Calibration:
         prices."""
         steps = {step: _cost(prices, workload) for step, prices in self._prices.items()}
         slowed = "weights" if workload.buffers > workload.cache_in_ram else "context"
-        steps[slowed] += self.fault_seconds(workload)
+        steps[slowed] += self._fault_seconds(workload)
         own = self.loads_of(key)
         for step in steps.keys() - {"runtime"}:
             if seen := [(spent, s.weight) for s in own if (spent := getattr(s.times, step)) > 0]:
@@ -163,8 +176,11 @@ class Calibration:
         """Factors that bracket a real load around its prediction."""
         if len(self.loads) < _ENOUGH_LOADS:
             return (0.6, 1.8)
-        ratios = sorted(
-            (s.times.total - s.times.disk) / self.predict(s.workload).total for s in self.loads
-        )
+        ratios = sorted(map(self._ratio_to_its_price, self.loads))
         tenth = len(ratios) // 10
         return (min(0.85, ratios[tenth]), max(1.2, ratios[-1 - tenth]))
+
+    def _ratio_to_its_price(self, sample: LoadSample) -> float:
+        priced = self.predict(sample.workload)
+        skipped = 0.0 if sample.times.warmup else priced.warmup
+        return (sample.times.total - sample.times.disk) / (priced.total - skipped)

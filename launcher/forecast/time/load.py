@@ -34,6 +34,7 @@ class DiskSpeed(Struct, frozen=True):
     bounds: Bounds
     measured: bool
     basis: str
+    touch_price: float = 0.0  # seconds for each byte, at its first use after the read
 
 
 class LoadForecast(Struct, frozen=True):
@@ -71,7 +72,8 @@ def disk_speed(drive: Drive, calibration: Calibration, stated: str | None = None
     if rates:
         rate = calibration.read_rate(drive.mount)
         basis = f"measured: {rate_text(rate)} over {counted(len(rates), 'read')}"
-        return DiskSpeed(rate, (min(*rates, rate * 0.85), max(*rates, rate * 1.15)), True, basis)
+        bounds = (min(*rates, rate * 0.85), max(*rates, rate * 1.15))
+        return DiskSpeed(rate, bounds, True, basis, calibration.touch_price(drive.mount))
     label, rate = DRIVE_CLASSES[stated or drive.kind]
     return DiskSpeed(rate, (rate / 2, rate), False, f"assumed: {rate_text(rate)} ({label})")
 
@@ -155,14 +157,10 @@ def forecast_load(
     always_cold = free_ram is not None and size > free_ram
     # The file is read while the engine starts. A rated speed is too hopeful to earn that credit.
     overlaps = disk.measured and not always_cold
-    faults = calibration.fault_seconds(workload)
 
     def waited(count: int, rate: float = disk.rate) -> float:
-        if not overlaps:
-            return count / rate
-        hidden = times.runtime + times.vocabulary + (faults if workload.helpers else 0.0)
-        crowded = calibration.fault_seconds(workload, count, rate) - faults
-        return max(count / rate - hidden, crowded)  # a fast read is bound by the cores instead
+        hidden = times.runtime + times.vocabulary if overlaps else 0.0
+        return max(0.0, count / rate - hidden) + count * disk.touch_price
 
     low, high = (times.total * factor for factor in calibration.spread)
     cold_range = (low + waited(size, disk.bounds[1]), high + waited(size, disk.bounds[0]))

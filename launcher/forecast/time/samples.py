@@ -79,6 +79,8 @@ class ReadSample(Struct, frozen=True):
     drive: str
     size: int
     seconds: float
+    # A virtual machine's host maps a page only when it is first used. Seconds for each byte.
+    touch_price: float | None = None
 
 
 class Trial(Struct, frozen=True):

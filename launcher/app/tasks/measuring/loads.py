@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from launcher.app.tasks.measuring.trials import Trials
 from launcher.chat.requests import Generate
+from launcher.common.reading import read_through
 from launcher.common.units import GIB
 from launcher.forecast.time.samples import Trial, repack_setting
 from launcher.hardware.probe import Hardware
+from launcher.hardware.timing import touch
 from launcher.models.model import Model
 from launcher.models.synthetic import Shape
 from launcher.models.tuning import Tuning
@@ -32,9 +34,10 @@ _BASE = Shape(
     vocabulary=32_000,
 )
 # Between them they vary each term of a load, so that its price can be told from the others'.
+# One is large: in a small model's load the fixed costs would pass for the price of each byte.
 _MODELS = (
     (Shape(layers=32, width=256, heads=4, head_size=64, feed_forward=512, vocabulary=100_000), 512),
-    (dataclasses.replace(_BASE, quantization="Q8_0"), 8192),
+    (dataclasses.replace(_BASE, quantization="Q8_0", layers=16), 2048),
     (dataclasses.replace(_BASE, quantization="Q4_0"), 4096),
     (dataclasses.replace(_BASE, quantization="Q4_K"), 2048),
 )
@@ -47,10 +50,18 @@ class LoadTimer:
     _learning: Learning
     _forecaster: Forecaster
 
+    def prepare(self) -> None:
+        """Makes and sizes the models, so that none of that comes between the timed loads."""
+        for shape, context in _MODELS:
+            model = self._trials.model(shape)
+            self._forecaster.inputs(model, Tuning(context=context), detailed=False)
+
     def run(self, report: Callable[[str], None]) -> None:
         for number, (shape, context) in enumerate(_MODELS, 1):
             report(f"Timing load {number} of {len(_MODELS)}")
             model = self._trials.model(shape)
+            sum(read_through(model.files))  # it may have served to time its drive
+            touch(model.files[0])
             self._time_load(model, context)
         report("Comparing ways to load")
         self._try_mapping(model)
@@ -76,10 +87,10 @@ class LoadTimer:
             turns = [(self._seconds_of_use(on), self._seconds_of_use(off)) for _ in range(_TURNS)]
             best = map(min, zip(*turns, strict=True))
             self._learning.add(Trial(repack_setting(model.facts), False, *best))
-        # They stay while there is room. Memory that was freed a moment ago can be quicker to fill
-        # than any that a real load gets.
+        # They stay while there is room, which spares the next one a rest.
         if on.buffers.devices or self._hardware.ram().available_bytes < _SPARE_RAM:
             self._trials.unload_all()
+            self._trials.rest()
 
     def _try_mapping(self, model: Model) -> None:
         loads = [

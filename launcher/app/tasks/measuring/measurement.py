@@ -1,5 +1,6 @@
-"""The whole measurement: loads, then drives, then each card and the CPU."""
+"""The whole measurement: drives, then loads, then each card and the CPU."""
 
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from launcher.common.errors import PreheatError, write_error
 from launcher.forecast.machine.checks import Check
 from launcher.forecast.time.samples import ReadSample
 from launcher.hardware.probe import Hardware
-from launcher.hardware.read_timing import timed_read
+from launcher.hardware.timing import timed_read
 from launcher.library.library import Library
 from launcher.models.model import Model
 from launcher.planning.dry_runs import DryRunner
@@ -23,7 +24,7 @@ from launcher.planning.forecaster import Forecaster
 from launcher.residency.process.supervisor import Supervisor
 from launcher.telemetry.learning import Learning
 
-_READ_SECONDS = 1.5
+_READ_SECONDS = 3.0
 
 
 class Measured(NamedTuple):
@@ -49,8 +50,11 @@ class Measurement:
         self._dry_runs.devices()  # an engine that cannot start must be named
         hardware, learning = self._hardware, self._learning
         with self._running, self._trials(stop or threading.Event()) as trials:
-            LoadTimer(trials, hardware, learning, self._forecaster).run(report)
-            self._measure_drives([*self._library.rescan().models, *trials.models], report)
+            timer = LoadTimer(trials, hardware, learning, self._forecaster)
+            report("Making models to measure with")
+            timer.prepare()
+            self._measure_drives(trials, report)
+            timer.run(report)
             learning.flush()
             loads = len(learning.calibration.loads)
             checker = DeviceChecker(trials, hardware, learning, self._dry_runs, self._forecaster)
@@ -77,11 +81,16 @@ class Measurement:
         except OSError as error:
             raise write_error(self._cache, error) from error
 
-    def _measure_drives(self, models: list[Model], report: Callable[[str], None]) -> None:
-        measured = set()
+    def _measure_drives(self, trials: Trials, report: Callable[[str], None]) -> None:
+        """Reads the largest model of each drive."""
+        hardware, by_mount = self._hardware, dict[str, Model]()
+        models = (*self._library.rescan().models, *trials.models)
         for model in sorted(models, key=lambda found: -(found.size_bytes or 0)):
-            mount = self._hardware.drive_of(model.path).mount
-            if mount not in measured and not model.problem and self._hardware.evict(model.files):
-                report(f"Reading from {mount}")
-                measured.add(mount)
-                self._learning.add(ReadSample(mount, *timed_read(model.files, _READ_SECONDS)))
+            mount = hardware.drive_of(model.path).mount
+            if mount not in by_mount and not model.problem and hardware.evict(model.files):
+                by_mount[mount] = model
+        trials.rest()
+        for mount, model in by_mount.items():
+            report(f"Reading from {mount}")
+            largest = max(model.files, key=os.path.getsize)
+            self._learning.add(ReadSample(mount, *timed_read(largest, _READ_SECONDS)))

@@ -19,6 +19,7 @@ from launcher.residency.status import Resident
 from launcher.waits.reasons import Reason, Why
 
 _CLIENT = "A measurement"
+_REST_SECONDS = 7.0  # a virtual machine takes about 5 s to hand freed memory back to its host
 _KEEP_ALIVE_SECONDS = 600.0  # whatever the user's idle time is
 
 
@@ -41,13 +42,18 @@ class Trials:
         self.models: list[Model] = []
         self._shapes: list[Shape] = []  # theirs
 
-    def rest(self, seconds: float = 0.0) -> None:
-        """Leaves the machine alone for a while. It raises if the measurement is to stop."""
-        if self._stop.wait(seconds):
+    def rest(self) -> None:
+        """Leaves the machine alone until it is as a real load finds it. Memory that was freed a
+        moment ago can be many times quicker to fill, and a drive that has just worked, to read."""
+        self._stop.wait(_REST_SECONDS)
+        self._stop_if_asked()
+
+    def _stop_if_asked(self) -> None:
+        if self._stop.is_set():
             raise PreheatError("The measurement was stopped.", "cancelled")
 
     def model(self, shape: Shape) -> Model:
-        self.rest()
+        self._stop_if_asked()
         if shape not in self._shapes:
             path = self._folder / f"generated-{len(self.models) + 1}.gguf"
             self.models.append(_described(write_model(path, shape)))
@@ -68,11 +74,11 @@ class Trials:
         return self._run(resident.target, work, warm_up=True)
 
     def _run(self, target: Target, work: Generate | None, warm_up: bool) -> Outcome:
-        self.rest()
+        self._stop_if_asked()
         job = Job(target, work, _CLIENT)
         self._supervisor.submit(job, Reason(Why.ASKED, _CLIENT), _KEEP_ALIVE_SECONDS, warm_up)
         outcome = job.wait()
-        self.rest()
+        self._stop_if_asked()
         return outcome
 
     def unload_all(self) -> None:
