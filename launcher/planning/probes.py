@@ -28,8 +28,8 @@ class Probes:
 
     def take(self, model: Model, mount: str) -> None:
         with self._lock:
-            self._time_ram()
             self._time_drive(model, mount)
+            self._time_ram()  # last, because the memory that it frees would speed the read up
 
     def _time_ram(self) -> None:
         is_known = self._has_timed_ram or self._learning.calibration.knows_faults

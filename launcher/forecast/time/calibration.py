@@ -154,10 +154,16 @@ class Calibration:
     def loads_of(self, key: str) -> list[LoadSample]:
         return [sample for sample in self.loads if sample.key == key][-_RECENT:]
 
-    def _fault_seconds(self, workload: Workload) -> float:
-        """Returns what fresh memory adds to a load, beyond what the helpers get done beside it."""
+    def fault_seconds(
+        self, workload: Workload, read_bytes: int = 0, read_rate: float = math.inf
+    ) -> float:
+        """Returns what fresh memory adds to a load, beyond what the helpers get done beside it.
+
+        A read fills fresh memory too, but cannot spend longer on that than it takes.
+        """
         busy = sum(_cost(self._prices[s], workload) for s in ("vocabulary", "weights", "context"))
         faults = workload.buffers * self._fault_price
+        faults += read_bytes * min(self._fault_price, 1 / read_rate)
         return max(0.0, (faults - workload.helpers * busy) / (workload.helpers + 1))
 
     def predict(self, workload: Workload, key: str = "") -> LoadTimes:
@@ -165,7 +171,7 @@ class Calibration:
         prices."""
         steps = {step: _cost(prices, workload) for step, prices in self._prices.items()}
         slowed = "weights" if workload.buffers > workload.cache_in_ram else "context"
-        steps[slowed] += self._fault_seconds(workload)
+        steps[slowed] += self.fault_seconds(workload)
         own = self.loads_of(key)
         for step in steps.keys() - {"runtime"}:
             if seen := [(spent, s.weight) for s in own if (spent := getattr(s.times, step)) > 0]:

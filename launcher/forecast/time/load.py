@@ -18,6 +18,7 @@ from launcher.models.model import Facts
 
 ASSUMED_LINK = Link(3, 16)
 _ASSUMED_NETWORK_RATE = DRIVE_CLASSES["network"].rate
+_READ_SPREAD = 1.25  # at least, around a measured rate
 _ASSUMED_FIRST_USE = {"Vulkan": 8.0, "CUDA": 1.0}  # seconds, by the start of a device's name
 _ASSUMED_CUDA_COMPILE_SECONDS = 120.0  # the CUDA builds have no machine code for RTX 50 cards
 
@@ -72,7 +73,7 @@ def disk_speed(drive: Drive, calibration: Calibration, stated: str | None = None
     if rates:
         rate = calibration.read_rate(drive.mount)
         basis = f"measured: {rate_text(rate)} over {counted(len(rates), 'read')}"
-        bounds = (min(*rates, rate * 0.85), max(*rates, rate * 1.15))
+        bounds = (min(*rates, rate / _READ_SPREAD), max(*rates, rate * _READ_SPREAD))
         return DiskSpeed(rate, bounds, True, basis, calibration.touch_price(drive.mount))
     label, rate = DRIVE_CLASSES[stated or drive.kind]
     return DiskSpeed(rate, (rate / 2, rate), False, f"assumed: {rate_text(rate)} ({label})")
@@ -157,10 +158,15 @@ def forecast_load(
     always_cold = free_ram is not None and size > free_ram
     # The file is read while the engine starts. A rated speed is too hopeful to earn that credit.
     overlaps = disk.measured and not always_cold
+    faults = calibration.fault_seconds(workload)
 
     def waited(count: int, rate: float = disk.rate) -> float:
-        hidden = times.runtime + times.vocabulary if overlaps else 0.0
-        return max(0.0, count / rate - hidden) + count * disk.touch_price
+        touching = count * disk.touch_price / (workload.helpers + 1)
+        if not overlaps:
+            return count / rate + touching
+        hidden = times.runtime + times.vocabulary + (faults if workload.helpers else 0.0)
+        crowded = calibration.fault_seconds(workload, count, rate) - faults
+        return max(count / rate - hidden, crowded) + touching  # a fast read is bound by the cores
 
     low, high = (times.total * factor for factor in calibration.spread)
     cold_range = (low + waited(size, disk.bounds[1]), high + waited(size, disk.bounds[0]))

@@ -22,7 +22,7 @@ class Standby:
         self._listener = listener
         self._engine: Path | None = None
         self._worker: WorkerProcess | None = None
-        self._wanted = False
+        self.is_wanted = False
         self._taken_at = -math.inf
         self.due_at = math.inf
 
@@ -38,11 +38,11 @@ class Standby:
         return worker.pid if worker else None
 
     def configure(self, engine: Path | None, wanted: bool) -> None:
-        if (engine, wanted) == (self._engine, self._wanted):
+        if (engine, wanted) == (self._engine, self.is_wanted):
             return
         if engine != self._engine:
             self.dismiss()
-        self._engine, self._wanted = engine, wanted
+        self._engine, self.is_wanted = engine, wanted
         self.due_at = -math.inf if wanted else math.inf
 
     def summon(self) -> None:
@@ -52,7 +52,7 @@ class Standby:
 
     def take(self, now: float) -> WorkerProcess:
         worker, self._worker = self._waiting_or_new(), None
-        if self._wanted:
+        if self.is_wanted:
             hurried = now - self._taken_at < _BACK_TO_BACK_SECONDS
             self.due_at = now if hurried else now + _HEAD_START_SECONDS
         self._taken_at = now
@@ -66,7 +66,7 @@ class Standby:
         if now >= self.due_at or (load_over and not math.isinf(self.due_at)):
             self.due_at = math.inf
             self.summon()
-        elif not (self._wanted or load_expected):
+        elif not (self.is_wanted or load_expected):
             self.dismiss()
 
     def ended(self, worker: WorkerProcess) -> None:

@@ -129,6 +129,11 @@ class Supervisor:
         return self._standby.pid
 
     @property
+    def is_standby_due(self) -> bool:
+        """Says whether a standby worker is wanted and is not yet ready."""
+        return self._standby.is_wanted and self._standby.pid is None
+
+    @property
     def pids(self) -> set[int]:
         """Returns the process ids of every worker, the standby included."""
         pids = (self._standby.any_pid, *(holding.pid for holding in self.snapshot.holdings))

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from pathlib import Path
 
 from launcher.chat.requests import Generate
@@ -20,6 +21,7 @@ from launcher.waits.reasons import Reason, Why
 
 _CLIENT = "A measurement"
 _REST_SECONDS = 7.0  # a virtual machine takes about 5 s to hand freed memory back to its host
+_STANDBY_PATIENCE_SECONDS = 10.0
 _KEEP_ALIVE_SECONDS = 600.0  # whatever the user's idle time is
 
 
@@ -66,6 +68,11 @@ class Trials:
         return _described(copy if copy.exists() else Path(shutil.copyfile(model.path, copy)))
 
     def load(self, model: Model, tuning: Tuning, *, warm_up: bool = True) -> Resident:
+        """The load waits for the next standby worker, whose start would disturb it."""
+        deadline = time.monotonic() + _STANDBY_PATIENCE_SECONDS
+        while self._supervisor.is_standby_due and time.monotonic() < deadline:
+            self._stop.wait(0.02)
+            self._stop_if_asked()
         resident = self._run(Target(model, exactly=tuning, is_trial=True), None, warm_up).resident
         assert resident
         return resident
