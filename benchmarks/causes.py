@@ -95,13 +95,19 @@ class Rig:
             if remedy.take and remedy.saving.change.startswith(result.fix):
                 remedy.take()
 
+    def unload(self) -> None:
+        self.app.residents.unload(None, Reason(Why.USER_UNLOADED))
+        self.app.residents.await_unloads()
+
     def forget_prompts(self) -> None:
         self.app.conversations.clear()
 
 
 @contextmanager
 def _busy_programs(count: int) -> Iterator[None]:
-    programs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    """Each has a session of its own, as separate apps do. Linux shares the CPU out by session."""
+    command = [sys.executable, "-c", "while True: pass"]
+    programs = [subprocess.Popen(command, start_new_session=True) for _ in range(count)]
     try:
         yield
     finally:
@@ -137,8 +143,7 @@ def _cold_load(rig: Rig, path: Path, work: Generate) -> Result:
     rig.settle()
     rig.app.hardware.evict(model.files)
     result = rig.explained(rig.ask(model, work), "Keep it warm")
-    rig.app.residents.unload(None, Reason(Why.USER_UNLOADED))
-    rig.app.residents.await_unloads()
+    rig.unload()
     rig.forget_prompts()
     rig.take(result)
     rig.app.residents.submit(model, None, _CLIENT).wait()
@@ -150,14 +155,17 @@ def cold_file(rig: Rig) -> Result:
     return _cold_load(rig, generated("one-b"), Generate(prompt=[5, 6, 7, 8], max_tokens=1))
 
 
-def slow_drive(rig: Rig) -> Result:
-    name = small().name
+def _from_a_slow_drive(rig: Rig, path: Path, tokens: int) -> Result:
     with throttled("hdd") as folder:
-        result = _cold_load(rig, folder / name, Generate(prompt=[5, 6, 7, 8], max_tokens=1))
-        rig.app.residents.unload(None, Reason(Why.USER_UNLOADED))
-        rig.app.residents.await_unloads()
+        work = Generate(prompt=[*range(3, 3 + tokens)], max_tokens=1)
+        result = _cold_load(rig, folder / path.name, work)
+        rig.unload()
     assert any("drive" in remedy.saving.change for remedy in result.remedies)
     return result
+
+
+def slow_drive(rig: Rig) -> Result:
+    return _from_a_slow_drive(rig, small(), 4)
 
 
 def swap(rig: Rig) -> Result:
@@ -253,8 +261,7 @@ def _spill(rig: Rig, speedup: int, fix: str) -> Result:
         for layers in (8, 99):
             model = rig.warm(tuning=Tuning(gpu_layers=layers, threads=1, repack=False))
             records.append(rig.ask(model, _chat(prose(500, layers), tokens=1)))
-        rig.app.residents.unload(None, Reason(Why.USER_UNLOADED))
-        rig.app.residents.await_unloads()
+        rig.unload()
         return rig.explained(records[0], fix)._replace(fixed=records[1] if fix else None)
 
 
@@ -271,8 +278,8 @@ def queue_and_long_prompt(rig: Rig) -> Result:
     return _behind_a_reply(rig, _chat(prose(800)), 700)
 
 
-def long_prompt_and_cold_file(rig: Rig) -> Result:
-    return _cold_load(rig, generated("one-b"), Generate(prompt=[*range(3, 503)], max_tokens=1))
+def slow_drive_and_long_prompt(rig: Rig) -> Result:
+    return _from_a_slow_drive(rig, generated("one-b"), 200)
 
 
 def client_that_gave_up(rig: Rig) -> Result:
@@ -282,7 +289,7 @@ def client_that_gave_up(rig: Rig) -> Result:
     return rig.explained(rig.record_of(job))
 
 
-# The causes that must come first, in order. A healthy wait has its prompt first, and no advice.
+# The causes that must come first, in order. A healthy wait is not slow, and gets no advice.
 _CASES: dict[Callable[[Rig], Result], tuple[str, ...]] = {
     healthy_question: (),
     healthy_next_turn: (),
@@ -302,7 +309,7 @@ _CASES: dict[Callable[[Rig], Result], tuple[str, ...]] = {
     client_that_gave_up: ("long-prompt",),
     busy_cpu_and_long_prompt: ("busy-cpu", "long-prompt"),
     queue_and_long_prompt: ("queue", "long-prompt"),
-    long_prompt_and_cold_file: ("long-prompt", "reloaded"),
+    slow_drive_and_long_prompt: ("reloaded", "long-prompt"),
 }
 
 

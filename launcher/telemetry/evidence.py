@@ -21,9 +21,12 @@ _LEAST_RIVAL_BYTES, _LEAST_RIVAL_SHARE = 1024 * MIB, 0.1  # of the cards
 
 
 def _share_in_ram(resident: Resident) -> float:
-    """Returns the share of a token's work that the plan left to the CPU."""
-    traffic = traffic_of(resident.target.model.facts, resident.plan.fit.placement)
-    return traffic.ram / max(1, traffic.ram + traffic.gpu)
+    """Returns the share of a prompt's work that the plan left to the CPU. The output layer is the
+    first to go to a card, and a prompt hardly uses it."""
+    facts = resident.target.model.facts
+    traffic = traffic_of(facts, resident.plan.fit.placement)
+    layers = traffic.ram + traffic.gpu - facts.weights.output - facts.weights.tied
+    return min(1.0, traffic.ram / max(1, layers))
 
 
 def _off_card(resident: Resident, paging: Paging | None) -> Cause | None:

@@ -13,7 +13,7 @@ Start = Literal["first", "hidden", "steady"]  # hidden: loaded, but paged out
 _ENOUGH_TOKENS = 8
 _ENOUGH_PROMPT, _SHALLOW = 256, 2048
 _SLOW_SECONDS, _SLOW_HINDERED_SECONDS, _SLOW_LOAD_SECONDS = 2.0, 1.0, 0.25
-_LARGE_SHARE = 0.2  # of a wait
+_LARGE_SHARE, _LEAST_SHARE = 0.2, 0.05  # of a wait
 _OWN_WORK = ("long-prompt", "images", "restore")  # which a request costs on any machine
 
 
@@ -88,7 +88,7 @@ class RequestRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     @property
     def large_causes(self) -> list[Cause]:
         """Returns the causes that are worth a sentence. A short wait has none."""
-        least = min(_SLOW_SECONDS, _LARGE_SHARE * self.wait)
+        least = max(_LEAST_SHARE * self.wait, min(_SLOW_HINDERED_SECONDS, _LARGE_SHARE * self.wait))
         return [cause for cause in self.causes if cause.seconds >= least and self.waited_long]
 
     @property

@@ -240,7 +240,7 @@ class BatchLoop:
         has_images_left = any(place >= start for place in sequence.prompt.tiles)
         self.report(sequence, "images" if has_images_left else "prefill")
         computing, waited = time.perf_counter(), context.disk_seconds
-        short, computed = context.threads.short_seconds, context.threads.computed_seconds()
+        short, computed = context.threads.contested_seconds, context.threads.computed_seconds()
         try:
             if tile and (projector := self._images.projector):
                 projector.read(tile, sequence.request.images[tile.mark], slot.id, position)
@@ -254,7 +254,10 @@ class BatchLoop:
             self.end(sequence, error if isinstance(error, PreheatError) else "cancelled")
             return
         slot.tokens += chunk
-        seconds, was_short = time.perf_counter() - computing, context.threads.short_seconds > short
+        seconds, was_short = (
+            time.perf_counter() - computing,
+            context.threads.contested_seconds > short,
+        )
         sequence.disk_seconds += context.disk_seconds - waited
         sequence.short_seconds += seconds if was_short else 0.0
         sequence.computed_seconds += context.threads.computed_seconds() - computed

@@ -20,6 +20,7 @@ _STALE_SECONDS = 5.0
 # A program of low priority fills any core that is left to it, and would never be seen to stop.
 _TRY_ALL_SECONDS = 30.0
 _HYSTERESIS = 0.1  # cores
+_CONTESTED_CORES = 0.25
 
 
 class Threads:
@@ -39,6 +40,7 @@ class Threads:
         self._lost_since = 0.0
         self._last = self._read()
         self.short_seconds = 0.0  # for how long, in all, it has lacked a core
+        self.contested_seconds = 0.0  # for how long other programs have had a good part of one
 
     @property
     def count(self) -> int:
@@ -85,6 +87,7 @@ class Threads:
         if abs(taken - lost) > 0.5 + (_HYSTERESIS if taken < lost else 0):
             lost = max(0, math.floor(taken + 0.5))
         self.short_seconds += now - then if lost else 0.0
+        self.contested_seconds += now - then if lost or taken > _CONTESTED_CORES else 0.0
         if self._lost and now - self._lost_since > _TRY_ALL_SECONDS:
             lost = 0
         if lost != self._lost:

@@ -18,15 +18,19 @@ def chunks(end, noise=0.0):
     ]
 
 
-def test_the_first_quarter_of_a_prompt_foretells_the_rest():
-    pace = RATED.with_samples(chunks(2048, noise=0.05))
+def test_the_time_left_allows_for_attention_growing_with_depth():
+    thrice_as_slow = PromptPace(per_token=0.009, per_attended_token=4.5e-6, basis="assumed")
+    pace = thrice_as_slow.with_samples(chunks(2048, noise=0.05))
     quarter = PromptProgress(tokens=8192, read=2048, elapsed_seconds=TRUE.seconds(0, 2048))
-    assert seconds_left(quarter, pace) == pytest.approx(TRUE.seconds(2048, 8192), rel=0.1)
+    assert TRUE.seconds(2048, 8192) > 6 * quarter.elapsed_seconds
+    assert seconds_left(quarter, pace) == pytest.approx(TRUE.seconds(2048, 8192), rel=0.05)
 
 
 def test_short_prompts_do_not_crowd_out_what_a_long_one_taught():
-    pace = RATED.with_samples(chunks(8192)).with_samples(chunks(128) * 500)
-    assert pace.seconds(0, 8192) == pytest.approx(TRUE.seconds(0, 8192), rel=0.03)
+    taught = RATED.with_samples(chunks(8192))
+    assert taught.seconds(0, 8192) == pytest.approx(TRUE.seconds(0, 8192), rel=0.1)
+    later = taught.with_samples(chunks(128) * 500)
+    assert later.seconds(0, 8192) == pytest.approx(taught.seconds(0, 8192), rel=0.03)
 
 
 def test_samples_from_one_depth_keep_the_rated_growth_with_depth():
@@ -35,7 +39,7 @@ def test_samples_from_one_depth_keep_the_rated_growth_with_depth():
 
 
 def test_the_time_left_follows_a_machine_that_is_slower_now():
-    pace = RATED.with_samples(chunks(8192))
+    pace = TRUE.with_samples(chunks(8192))
     slowed = PromptProgress(tokens=4096, read=1024, elapsed_seconds=3 * TRUE.seconds(0, 1024))
     assert seconds_left(slowed, pace) == pytest.approx(3 * TRUE.seconds(1024, 4096), rel=0.03)
 

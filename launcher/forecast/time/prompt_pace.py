@@ -14,9 +14,9 @@ from msgspec.structs import replace
 LEAST_TELLING_TOKENS = 32  # a shorter stretch is mostly overhead
 _KEPT_AT_EACH_DEPTH = 8
 _TOKENS_OF_ONE_VOTE, _MOST_VOTES = 128, 8
-# How firmly the two prices keep their assumed proportion, in votes. It is the square of a timing's
-# noise (about 10%) over the doubt in that proportion (about 50%).
-_FIRMNESS = 0.04
+# How firmly the two prices keep their assumed proportion, in votes. A machine's speed wanders for
+# seconds at a time, and in the first chunks of a prompt that would pass for the effect of depth.
+_FIRMNESS = 0.5
 _LEAST_FACTOR = 0.05
 
 
@@ -70,6 +70,9 @@ class PromptPace(Struct, frozen=True, kw_only=True):
         if not samples:
             return self
         return replace(self, samples=samples, factors=self._fit(samples), basis="measured")
+
+    def with_attention_scaled(self, factor: float) -> "PromptPace":
+        return replace(self, per_attended_token=self.per_attended_token * factor).with_samples(())
 
     def _fit(self, samples: tuple[PromptSample, ...]) -> tuple[float, float]:
         """Finds the factors by least squares of the relative errors, with a penalty on the

@@ -98,6 +98,7 @@ class Runner:
                 self.progress = self.progress.advanced(phase, fraction, at)
             case m.Loaded():
                 self.resident = self._arrive(reply, at)
+                self._correct_pace(self.resident)
                 return e.Ready(self.generation, self.resident.claim)
             case m.Failed():
                 return e.Broke(self.generation, self.target.model.explain(reply.error))
@@ -112,6 +113,12 @@ class Runner:
             case m.Pong():
                 return e.Ponged(self.generation)
         return e.FromWorker(self.generation)
+
+    def _correct_pace(self, resident: Resident) -> None:
+        """Attention grows with the KV cache, whose size a plan without a dry run only guesses."""
+        planned, real = resident.plan.fit.buffers.whole.kv, resident.buffers.whole.kv
+        if planned and real and not resident.cards:  # a load onto a card has had its dry run
+            self.prompt_pace = self.prompt_pace.with_attention_scaled(real / planned)
 
     def _arrive(self, loaded: m.Loaded, at: float) -> Resident:
         assert self.plan

@@ -9,7 +9,7 @@ from launcher.residency.process.worker_process import Listener, WorkerProcess
 
 # For a load and its first token, before the next worker takes a core from them.
 _HEAD_START_SECONDS = 3.0
-_BACK_TO_BACK_SECONDS = 1.0
+BACK_TO_BACK_SECONDS = 1.0
 
 
 class Standby:
@@ -53,7 +53,7 @@ class Standby:
     def take(self, now: float) -> WorkerProcess:
         worker, self._worker = self._waiting_or_new(), None
         if self.is_wanted:
-            hurried = now - self._taken_at < _BACK_TO_BACK_SECONDS
+            hurried = now - self._taken_at < BACK_TO_BACK_SECONDS
             self.due_at = now if hurried else now + _HEAD_START_SECONDS
         self._taken_at = now
         return worker

@@ -129,9 +129,8 @@ class Supervisor:
         return self._standby.pid
 
     @property
-    def is_standby_due(self) -> bool:
-        """Says whether a standby worker is wanted and is not yet ready."""
-        return self._standby.is_wanted and self._standby.pid is None
+    def keeps_standby(self) -> bool:
+        return self._standby.is_wanted
 
     @property
     def pids(self) -> set[int]:

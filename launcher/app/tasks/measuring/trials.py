@@ -15,6 +15,7 @@ from launcher.models.tuning import Tuning
 from launcher.residency.policy.events import Unload
 from launcher.residency.policy.target import Target
 from launcher.residency.process.job import Job, Outcome
+from launcher.residency.process.standby import BACK_TO_BACK_SECONDS
 from launcher.residency.process.supervisor import Supervisor
 from launcher.residency.status import Resident
 from launcher.waits.reasons import Reason, Why
@@ -68,11 +69,14 @@ class Trials:
         return _described(copy if copy.exists() else Path(shutil.copyfile(model.path, copy)))
 
     def load(self, model: Model, tuning: Tuning, *, warm_up: bool = True) -> Resident:
-        """The load waits for the next standby worker, whose start would disturb it."""
+        """The load waits for the next standby worker, whose start would disturb it. After loads in
+        quick succession, the one after that would start at once too."""
+        if self._supervisor.keeps_standby:
+            self._stop.wait(min(_REST_SECONDS, BACK_TO_BACK_SECONDS))
         deadline = time.monotonic() + _STANDBY_PATIENCE_SECONDS
-        while self._supervisor.is_standby_due and time.monotonic() < deadline:
-            self._stop.wait(0.02)
-            self._stop_if_asked()
+        while self._supervisor.keeps_standby and not self._supervisor.standby_pid:
+            if self._stop.wait(0.02) or time.monotonic() > deadline:
+                break
         resident = self._run(Target(model, exactly=tuning, is_trial=True), None, warm_up).resident
         assert resident
         return resident
