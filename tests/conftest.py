@@ -10,8 +10,8 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from launcher.app import Preheat
-from launcher.app.tasks.measuring import devices, loads, trials
 from launcher.common.errors import PreheatError
+from launcher.hardware import timing
 from launcher.hardware.linux.system import Linux
 from launcher.hardware.probe import Hardware
 from launcher.hardware.sparse import write_sparse
@@ -23,6 +23,7 @@ from tests.support import shapes
 from tests.support.fake_hub import UNREACHABLE, FakeHub
 from tests.support.fake_nvml import FakeNvml
 from tests.support.parallel import pytest_cmdline_main, pytest_runtest_protocol  # noqa: F401
+from tests.support.quick import shorten_measurement
 from tests.support.rpc import rpc_server
 from tests.support.waiting import wait_for
 
@@ -84,6 +85,12 @@ def nothing_leaks():
 def nvml(monkeypatch):
     """No driver, until a test adds a card."""
     return FakeNvml(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def brief_probes(monkeypatch):
+    """Every test has a fresh profile, whose first forecast times some fresh memory."""
+    monkeypatch.setattr(timing, "_FRESH_BYTES", 8 * 1024**2)
 
 
 @pytest.fixture
@@ -168,7 +175,4 @@ def starter(app, starter_file):
 
 @pytest.fixture
 def quick_measurement(monkeypatch):
-    """A measurement with the smallest of its models alone."""
-    monkeypatch.setattr(loads, "_MODELS", ((shapes.TINY, 512),))
-    monkeypatch.setattr(trials, "_REST_SECONDS", 0)
-    monkeypatch.setattr(devices, "_LONGEST_PROMPT_SECONDS", 0)
+    shorten_measurement(monkeypatch.setattr)

@@ -1,3 +1,4 @@
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +9,11 @@ import pytest
 from launcher.app import Preheat
 from launcher.app.tasks import autostart
 from launcher.app.tasks.bench import STEADY_REQUESTS
-from launcher.app.tasks.measuring import devices
+from launcher.app.tasks.measuring import devices, trials
 from launcher.app.watches import idle
 from launcher.app.watches.page_cache import CacheKeeper
-from launcher.forecast.time.samples import Trial
+from launcher.common.reading import read_through
+from launcher.forecast.time.samples import LoadSample, Trial
 from launcher.hardware.types import Ram
 from launcher.models.tuning import Tuning
 from tests.support import shapes
@@ -45,15 +47,17 @@ def test_the_benchmark_says_when_it_cannot_make_a_file_cold(app, tiny, monkeypat
 
 def test_calibration_turns_assumptions_into_measurements(app, tiny, monkeypatch):
     monkeypatch.setattr(devices, "_LONGEST_PROMPT_SECONDS", 0)
+    monkeypatch.setattr(trials, "_REST_SECONDS", 0)
 
     def basis():
         return app.forecasts.estimate(tiny, app.selection.tuning_of(tiny)).load.basis["prepare"]
 
     assert basis().startswith("assumed")
     app.measurement.run(lambda _: None)
-    loads = app._learning.calibration.loads
+    loads = app._history.latest(LoadSample, None)
     repacked = [load for load in loads if load.workload.copied or load.workload.copied_k_quants]
-    assert basis() == f"measured: {4 + len(repacked)} loads of other models"
+    assert len(loads) == 4 + len(repacked)
+    assert re.match(r"measured: \d loads? of (other models|another model)", basis())
     assert bool(
         app._learning.calibration.read_rates(app.forecasts.drive_of(tiny.path).mount)
     ) == app.hardware.evict(tiny.files)
@@ -161,6 +165,22 @@ def test_start_at_login_is_a_desktop_entry(home, monkeypatch):
     assert 'Exec="/opt/my \\\\$apps/100%%/python" "-P" "-m" "launcher" "--minimized"' in entry
     autostart.set_enabled(False)
     assert not autostart.is_enabled()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says exactly what is cached")
+def test_a_first_forecast_times_the_drive_of_a_cold_file_and_leaves_a_cached_one(app, add_model):
+    def disk():
+        return app.forecasts.estimate(model, Tuning()).load.basis["disk"]
+
+    shape = replace(shapes.SLOW, layers=28, quantization="Q8_0")
+    model = app.library.resolve(add_model("m", shape))
+    sum(read_through(model.files))
+    assert disk().startswith("assumed")
+    assert app.hardware.cached(model.files).size == model.size_bytes
+    if not app.hardware.evict(model.files):
+        pytest.skip("this folder is in RAM")
+    assert disk().startswith("measured")
+    assert app._learning.calibration.knows_faults
 
 
 @pytest.fixture

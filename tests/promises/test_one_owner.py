@@ -13,7 +13,7 @@ import pytest
 from launcher.models.synthetic import write_model
 from launcher.storage.profile import ENGINE_LIBRARIES
 from tests.support import shapes
-from tests.support.commands import preheat, serving
+from tests.support.commands import QUICK, preheat, serving
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.engine
@@ -64,7 +64,7 @@ def test_what_the_terminal_has_measured_reaches_the_running_forecasts(app, tiny)
     assert basis().startswith("assumed")
     told = threading.Event()
     app.telemetry.learned.connect(told.set)
-    assert "Forecasts now rest on" in preheat("calibrate")
+    assert "Forecasts now rest on" in preheat("calibrate", command=QUICK)
     assert told.wait(10)
     assert basis().startswith("measured")
 

@@ -6,11 +6,12 @@ import sys
 from contextlib import contextmanager
 
 COMMAND = [sys.executable, "-m", "launcher"]
+QUICK = [sys.executable, "-m", "tests.support.quick"]
 
 
-def preheat(*arguments, status=0):
+def preheat(*arguments, status=0, command=COMMAND):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
+        [*command, *map(str, arguments)],
         capture_output=True,
         encoding="utf-8",
         timeout=150,
