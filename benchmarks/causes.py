@@ -33,6 +33,7 @@ from tests.support.rpc import rpc_server
 from tests.support.vision import picture
 
 _CLIENT = "benchmark"
+_REST_SECONDS = 5.0
 
 
 class Result(NamedTuple):
@@ -95,6 +96,11 @@ class Rig:
             if remedy.take and remedy.saving.change.startswith(result.fix):
                 remedy.take()
 
+    def make_cold(self, model: Model) -> None:
+        """The pause lets a virtual machine give the file's memory back, as after a restart."""
+        self.app.hardware.evict(model.files)
+        time.sleep(_REST_SECONDS)
+
     def unload(self) -> None:
         self.app.residents.unload(None, Reason(Why.USER_UNLOADED))
         self.app.residents.await_unloads()
@@ -141,7 +147,9 @@ def healthy_beside_a_busy_program(rig: Rig) -> Result:
 def _cold_load(rig: Rig, path: Path, work: Generate) -> Result:
     model = rig.model(path)
     rig.settle()
-    rig.app.hardware.evict(model.files)
+    rig.make_cold(model)
+    rig.app.forecasts.estimate(model, Tuning())  # as the window does when a model is chosen
+    rig.make_cold(model)
     result = rig.explained(rig.ask(model, work), "Keep it warm")
     rig.unload()
     rig.forget_prompts()
@@ -153,6 +161,10 @@ def _cold_load(rig: Rig, path: Path, work: Generate) -> Result:
 
 def cold_file(rig: Rig) -> Result:
     return _cold_load(rig, generated("one-b"), Generate(prompt=[5, 6, 7, 8], max_tokens=1))
+
+
+def cold_file_that_is_only_mapped(rig: Rig) -> Result:
+    return _cold_load(rig, small(), Generate(prompt=[5, 6, 7, 8], max_tokens=1))
 
 
 def _from_a_slow_drive(rig: Rig, path: Path, tokens: int) -> Result:
@@ -296,6 +308,7 @@ _CASES: dict[Callable[[Rig], Result], tuple[str, ...]] = {
     healthy_new_chat: (),
     healthy_beside_a_busy_program: (),
     cold_file: ("reloaded",),
+    cold_file_that_is_only_mapped: ("reloaded",),
     slow_drive: ("reloaded",),
     swap: ("reloaded",),
     queue: ("queue",),

@@ -99,6 +99,12 @@ def load_of(inputs: Inputs, options: EngineOptions, found: Fit) -> LoadForecast:
     return forecast
 
 
+def growth_price_of(inputs: Inputs, found: Fit) -> float:
+    """Returns the seconds that each token of a new KV cache takes. On a card they are few."""
+    cache = Workload(loads=0, cache_in_ram=found.buffers.ram.kv)
+    return inputs.calibration.predict(cache).context / found.buffers.context
+
+
 def pace_of(inputs: Inputs, found: Fit, options: EngineOptions) -> Pace | None:
     facts, placement = inputs.model.facts, options.placement
     cards, traffic = found.cards_among(placement.devices), traffic_of(facts, placement)

@@ -1,6 +1,8 @@
 """Files with holes."""
 
 import errno
+import os
+import stat
 import sys
 from pathlib import Path
 
@@ -24,3 +26,11 @@ def write_sparse(path: Path, start: bytes, size: int) -> None:
         if size > len(start):
             stream.seek(size - 1)  # on Windows, truncate() would write the zeros out
             stream.write(b"\0")
+
+
+def has_holes(path: str) -> bool:
+    """Says whether most of a file takes no space, so that reading it says nothing of its drive."""
+    status = os.stat(path)
+    if sys.platform == "win32":
+        return bool(status.st_file_attributes & stat.FILE_ATTRIBUTE_SPARSE_FILE)
+    return status.st_blocks * 512 < status.st_size / 2

@@ -100,6 +100,18 @@ def _positions(header: Header, kind: Kind, trained: int | None) -> int | None:
     return min(filter(None, (*tables, trained if kind == "embedding" else None)), default=None)
 
 
+def _kv_width(header: Header, architecture: str | None) -> int | None:
+    """Returns None where the layers differ, because the header then holds a list."""
+    heads, kv_heads, keys, values = (
+        header.number(f"{architecture}.attention.{name}")
+        for name in ("head_count", "head_count_kv", "key_length", "value_length")
+    )
+    width = header.number(f"{architecture}.embedding_length")
+    if not (heads and kv_heads and width):
+        return None
+    return kv_heads * ((keys or width // heads) + (values or width // heads))
+
+
 def facts_of(header: Header, size: int) -> Facts:
     """Describes one file of `size` bytes, which must hold all of its tensors."""
     if header.file_size > size:
@@ -122,6 +134,7 @@ def facts_of(header: Header, size: int) -> Facts:
         vocabulary_entries=header.length("tokenizer.ggml.tokens")
         + header.length("tokenizer.ggml.merges"),
         active_expert_share=min(1.0, used / experts) if experts and used else 1.0,
+        kv_width=_kv_width(header, architecture),
         shard_count=header.number("split.count") or 1,
         shard_number=header.number("split.no"),
         tensors=len(header.tensors),

@@ -106,6 +106,7 @@ class Facts(Struct, frozen=True):
     trained_context: int | None = None
     vocabulary_entries: int = 0  # tokens and merges: the engine indexes each at every load
     active_expert_share: float = 1.0
+    kv_width: int | None = None  # the values that one layer caches for a token, keys included
     shard_count: int = 1
     shard_number: int | None = None  # counted from 0
     tensors: int = 0

@@ -24,6 +24,7 @@ from launcher.forecast.time.speed import traffic_of
 from launcher.forecast.timing import (
     bytes_to_read,
     filled_bytes,
+    growth_price_of,
     kernels_of,
     load_of,
     pace_on_card,
@@ -165,6 +166,8 @@ class LoadPlanner:
         is_reduced = sizing.aside and bool(found.cards) and command.computes_on_cpu
         expected = dict(forecast.phases_now)
         expected["warmup"] += first_use.seconds if first_use else 0.0
+        touching = inputs.disk.touch_seconds(command.uncached_bytes, options.helpers)
+        is_only_mapped = options.mmap and not (command.warm_up or found.placement.devices)
         return LoadPlan(
             command=command,
             expected=expected,
@@ -173,6 +176,8 @@ class LoadPlanner:
             machine=sizing.inputs.machine,
             prompt_pace=prompt_pace_of(inputs, found, options),
             pace_on_card=pace_on_card(inputs, found, options),
+            growth_price=growth_price_of(inputs, found),
+            deferred_seconds=touching if is_only_mapped else 0.0,
             is_reduced=is_reduced,
             first_use_of=kernels_of(inputs, found) if forecast.first_use else None,
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from launcher.common.units import GIB
 from launcher.forecast.time.samples import LEAST_TELLING_BYTES, ReadSample
 from launcher.hardware.probe import Hardware
+from launcher.hardware.sparse import has_holes
 from launcher.hardware.timing import timed_fresh_memory, timed_read
 from launcher.models.model import Model
 from launcher.telemetry.learning import Learning
@@ -43,7 +44,7 @@ class Probes:
         if is_known or (model.size_bytes or 0) < _HEADER_BYTES + 2 * LEAST_TELLING_BYTES:
             return
         cached = self._hardware.cached(model.files[:1])
-        if cached and cached.size < _HEADER_BYTES:
-            self._timed_drives.add(mount)
-            with suppress(OSError):
+        with suppress(OSError):
+            if cached and cached.size < _HEADER_BYTES and not has_holes(model.files[0]):
+                self._timed_drives.add(mount)
                 self._learning.add(ReadSample(mount, *timed_read(model.files[0], _READ_SECONDS)))

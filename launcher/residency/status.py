@@ -32,6 +32,8 @@ class LoadPlan:
     machine: Machine  # as if no other model were loaded
     prompt_pace: PromptPace
     pace_on_card: Pace | None  # were all of the model on a card
+    growth_price: float  # seconds for each token of a larger context
+    deferred_seconds: float  # of those expected: a load without a warm-up leaves them to a prompt
     is_reduced: bool = False  # it has less of the card, because another program has that
     first_use_of: str | None = None  # names the kernels that the driver has not yet compiled
 
@@ -60,6 +62,11 @@ class Resident:
     @property
     def claim(self) -> Room:
         return with_runtime(self.plan.claim(self.buffers), self.runtime_bytes)
+
+    @property
+    def deferred_seconds(self) -> float:
+        """Returns the part of the load that its first prompt is expected to do."""
+        return 0.0 if self.buffers.repacked_bytes else self.plan.deferred_seconds
 
     @property
     def cards(self) -> list[Card]:

@@ -83,6 +83,7 @@ def evidence_of(job: Job, outcome: Outcome, paging: Paging | None) -> Evidence:
         is_cpu_only=not resident.cards,
         on_card_seconds=_on_card_seconds(job, resident, prompt) if prompt.read else None,
         starved_load_seconds=(resident.starved_seconds or 0.0) * load_share,
+        deferred_load_seconds=resident.deferred_seconds,
         disk_bytes=finished.disk_bytes if finished and not overlapped else None,
     )
 

@@ -159,6 +159,7 @@ class Learning:
             model.facts, options, resident.buffers, plan.fit.cards, standby=resident.from_standby
         )
         key, first_use = load_key(model, options), plan.command.compiles
+        expected = sum(plan.expected.values()) - resident.deferred_seconds
         sample = LoadSample(
             key,
             workload,
@@ -166,7 +167,7 @@ class Learning:
             resident.fetch,
             first_use,
             is_disturbed=resident.starved_seconds is not None,
-            forecast_seconds=None if resident.target.is_trial else sum(plan.expected.values()),
+            forecast_seconds=None if resident.target.is_trial else expected,
         )
         self._history.add(sample, model.name)
         if resident.read_seconds and uncached >= _TELLING_SHARE * (model.size_bytes or 0):

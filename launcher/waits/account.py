@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from launcher.chat.events import PromptProgress
 from launcher.common.units import MIB
-from launcher.forecast.time.prompt_pace import PromptPace
+from launcher.forecast.time.prompt_pace import LEAST_TELLING_TOKENS, PromptPace
 from launcher.waits.countdown import text_seconds
 from launcher.waits.records import Cause, RequestRecord
 
@@ -43,6 +43,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     is_cpu_only: bool = True
     on_card_seconds: float | None = None  # of the prompt's text, were the model wholly on the card
     starved_load_seconds: float = 0.0  # for which the load was kept off the CPU
+    deferred_load_seconds: float = 0.0  # that the load was expected to leave to its first prompt
     disk_bytes: int | None = None  # that the worker read during the request
 
 
@@ -97,9 +98,10 @@ def _cpu_rival(found: Evidence) -> Cause:
 
 
 def _quiet_seconds(found: Evidence) -> float | None:
-    """Returns what the prompt's text has taken this model on a quiet machine."""
+    """Returns what the prompt's text has taken this model on a quiet machine. The pace says
+    too little about a very short one."""
     prompt = found.prompt
-    if found.pace.basis != "measured" or not prompt.tokens:
+    if found.pace.basis != "measured" or prompt.read - prompt.reused < LEAST_TELLING_TOKENS:
         return None
     return text_seconds(found.pace, prompt.reused, prompt.read, prompt.image_tokens_read)
 
@@ -109,6 +111,16 @@ def _blame_for_the_load(ledger: _Ledger, found: Evidence) -> None:
     if link := found.suspects.narrow_link:
         copying = found.record.phases.get("pcie", 0.0)
         ledger.blame(link, copying * (1 - found.suspects.link_share), "reloaded")
+
+
+def _blame_for_the_warm_up(ledger: _Ledger, found: Evidence, quiet: float | None) -> None:
+    """A prompt that waited for a load is the first to use the weights. Without a measured pace,
+    that gets no more than was forecast for it."""
+    prompt, most = found.prompt, found.record.load_seconds
+    if quiet is None:
+        quiet = text_seconds(found.pace, prompt.reused, prompt.read, prompt.image_tokens_read)
+        most = found.deferred_load_seconds
+    ledger.blame(Cause("reloaded"), min(most, ledger.seconds("long-prompt") - quiet), "long-prompt")
 
 
 def _blame_for_the_prompt(ledger: _Ledger, found: Evidence) -> None:
@@ -125,25 +137,26 @@ def _blame_for_the_prompt(ledger: _Ledger, found: Evidence) -> None:
         ledger.blame(disk, waited - ledger.seconds("busy-cpu", "shared"), *reading)
     if suspects.off_card and (on_card := found.on_card_seconds) is not None:
         ledger.blame(suspects.off_card, ledger.seconds("long-prompt") - on_card, "long-prompt")
-    if quiet is None:
-        return
-    excess = ledger.seconds("long-prompt") - quiet
-    if found.record.start == "first" and found.record.load_seconds:  # it did the warm-up's work
-        ledger.blame(Cause("reloaded"), min(excess, found.record.load_seconds), "long-prompt")
-    elif suspects.thermal:
-        ledger.blame(suspects.thermal, excess, "long-prompt")
-    elif excess > max(quiet, _LEAST_UNEXPLAINED_SECONDS):
-        ledger.blame(Cause("unexplained"), excess, "long-prompt")
+    if found.record.start == "first" and found.record.load_seconds:
+        _blame_for_the_warm_up(ledger, found, quiet)
+    elif quiet is not None:
+        excess = ledger.seconds("long-prompt") - quiet
+        if suspects.thermal:
+            ledger.blame(suspects.thermal, excess, "long-prompt")
+        elif excess > max(quiet, _LEAST_UNEXPLAINED_SECONDS):
+            ledger.blame(Cause("unexplained"), excess, "long-prompt")
 
 
 def _with_reason(cause: Cause, prompt: PromptProgress, pace: PromptPace, *, dropped: bool) -> Cause:
     """Says why the cache did not hold more of the prompt, and what the fix for that saves."""
 
     def saving(start: int, end: int) -> float:
+        if prompt.read < total:  # the client gave up, so its whole wait is unknown
+            return 0.0
         return cause.seconds * (1 - pace.seconds(start, end) / pace.seconds(prompt.reused, total))
 
     total, new = prompt.tokens, prompt.tokens - prompt.reused
-    if new < _NOTABLE_TOKENS or prompt.read < total:
+    if new < _NOTABLE_TOKENS:
         return cause
     if prompt.repeated >= max(_NOTABLE_TOKENS, new / 4):
         kept = min(total - 1, prompt.matched + prompt.repeated)

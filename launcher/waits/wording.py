@@ -125,7 +125,7 @@ def _load_sentence(cause: Cause, record: RequestRecord) -> str:
 
 def _prompt_sentence(cause: Cause, record: RequestRecord) -> str:
     took = seconds_text(cause.seconds)
-    if record.prompt_tokens is None or record.ttft is None:
+    if record.prompt_tokens is None:
         return f"It spent {took} on the prompt."
     matched, cached, reused = (
         count or 0 for count in (record.matched_tokens, record.cached_tokens, record.reused_tokens)
@@ -139,7 +139,10 @@ def _prompt_sentence(cause: Cause, record: RequestRecord) -> str:
         "added": " The rest was cached.",
         "new": " The next turn will reuse them.",
     }.get(cause.kind, "")
-    return f"Reading {counted(record.prompt_tokens - reused, 'new prompt token')} took {took}.{why}"
+    new = counted(record.prompt_tokens - reused, "new prompt token")
+    if record.ttft is None:
+        return f"It spent {took} on {new}.{'' if cause.kind == 'new' else why}"
+    return f"Reading {new} took {took}.{why}"
 
 
 def _sentence(cause: Cause, record: RequestRecord) -> str:

@@ -94,7 +94,7 @@ def card(app, nvml, monkeypatch):
     return nvml.cards[0]
 
 
-def test_a_crowded_card_is_not_checked(app, card, monkeypatch):
+def test_a_crowded_card_is_not_checked(app, card, monkeypatch, quick_measurement):
     monkeypatch.setattr(LoadTimer, "run", lambda *_: None)  # nothing can be loaded onto this card
     card["MemoryInfo"]["free"] = 2 * GIB
     refusal = app.measurement.run(lambda _: None).refusal

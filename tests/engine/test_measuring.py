@@ -14,7 +14,7 @@ from launcher.app.watches import idle
 from launcher.app.watches.page_cache import CacheKeeper
 from launcher.common.reading import read_through
 from launcher.forecast.time.samples import LoadSample, Trial
-from launcher.hardware.types import Ram
+from launcher.hardware.types import Gpu, Ram
 from launcher.models.tuning import Tuning
 from tests.support import shapes
 from tests.support.status import last_status
@@ -173,6 +173,8 @@ def test_a_first_forecast_times_the_drive_of_a_cold_file_and_leaves_a_cached_one
         return app.forecasts.estimate(model, Tuning()).load.basis["disk"]
 
     shape = replace(shapes.SLOW, layers=28, quantization="Q8_0")
+    model = app.library.resolve(add_model("hollow", shape, hollow=True))
+    assert disk().startswith("assumed")
     model = app.library.resolve(add_model("m", shape))
     sum(read_through(model.files))
     assert disk().startswith("assumed")
@@ -186,7 +188,7 @@ def test_a_first_forecast_times_the_drive_of_a_cold_file_and_leaves_a_cached_one
 @pytest.fixture
 def idle_machine(app, quick_measurement, monkeypatch):
     monkeypatch.setattr(idle, "_IDLE_SECONDS", 0)
-    monkeypatch.setattr(idle, "_IDLE_SHARE", 1000)
+    monkeypatch.setattr(idle, "_IDLE_CORES", 1000)
     monkeypatch.setattr(app.hardware, "on_battery", lambda: False)
 
 
@@ -206,13 +208,17 @@ def test_an_idle_machine_is_measured_once_and_a_request_goes_first(app, tiny, id
         assert later._history.latest(Trial, None) == app._history.latest(Trial, None)
 
 
-@pytest.mark.parametrize("obstacle", ["switched off", "on battery", "busy"])
+@pytest.mark.parametrize("obstacle", ["switched off", "on battery", "busy", "a game"])
 def test_a_machine_is_not_measured_against_the_user_s_wish(
     app, idle_machine, monkeypatch, obstacle
 ):
     monkeypatch.setattr(app.measurement, "run", lambda *_: pytest.fail("It was measured."))
     app.settings.update(measure_when_idle=obstacle != "switched off")
     monkeypatch.setattr(app.hardware, "on_battery", lambda: obstacle == "on battery")
+    if obstacle == "a game":
+        monkeypatch.setattr(
+            app.hardware, "gpus", lambda _: [Gpu(id="g", name="G", busy_percent=90)]
+        )
     if obstacle == "busy":
         monkeypatch.setattr(idle, "busy_seconds", lambda _: time.monotonic() * 10**6)
         app._idle._is_idle()

@@ -11,6 +11,7 @@ import pytest
 from launcher.common.units import GIB, MIB
 from launcher.forecast.advice.wording import fit_headline
 from launcher.forecast.machine.machine import WhatIf
+from launcher.forecast.memory.footprint import rough_footprint
 from launcher.forecast.sizing import fit_of
 from launcher.models.header import tensor_types
 from launcher.models.tuning import Tuning
@@ -218,3 +219,9 @@ def test_the_tensor_types_are_the_engine_s():
         (block, size) for number, (_, block, size) in tensor_types().items() if number != 9
     ]  # Q8_1 is never stored
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(sizes)
+
+
+def test_a_rough_size_takes_the_cache_s_width_from_the_header(app, add_model):
+    model = app.library.resolve(add_model("m", shapes.DENSE))
+    rough = rough_footprint(model.facts, "f16").kv(4096)
+    assert rough == app.forecasts.estimate(model, Tuning(context=4096)).fit.buffers.whole.kv

@@ -76,6 +76,16 @@ def test_a_queue_names_the_request_that_was_ahead(app, http, slow):
     assert queue.seconds >= 0.3
 
 
+def test_the_forecast_counts_the_growing_of_the_context(app, slow):
+    def wait(**options):
+        job = app.residents.submit(slow, generate("Hi", 1, measuring=True, **options), "Editor")
+        return job.wait(60).record
+
+    _, plain, grown = wait(), wait(), wait(context=32_768)
+    assert grown.seconds_of("grew") > 0
+    assert grown.forecast_seconds > plain.forecast_seconds
+
+
 def test_a_request_that_is_cancelled_during_the_load_has_waited_for_the_load(app, slow):
     job = app.residents.submit(slow, generate(), "Editor")
     wait_for(lambda: app.residents.snapshot.of(slow.path).pid)

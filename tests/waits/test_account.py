@@ -17,6 +17,7 @@ from launcher.waits.wording import saving_of, sentences
 
 # It reads 100 tokens a second, at any depth.
 MEASURED = PromptPace(per_attended_token=1e-12).with_samples([PromptSample(0, 1000, 10.0)])
+ASSUMED = PromptPace(per_token=0.005, per_attended_token=0, basis="assumed")
 AHEAD = Cause("queue", 7.0, subject="Codex", model="m", at=0.0)
 SPILL = Cause("spilled", kind="plan", size=3 * GIB)
 
@@ -148,6 +149,15 @@ def test_a_narrow_link_and_a_busy_cpu_get_their_shares_of_a_load():
     link = Suspects(narrow_link=Cause("narrow-link", subject="PCIe 3.0 x4"), link_share=0.25)
     record = account({"pcie": 4, "prepare": 4}, 0, suspects=link, starved_load_seconds=1)
     assert seconds(record) == {"reloaded": 4, "narrow-link": 3, "busy-cpu": 1}
+
+
+@pytest.mark.parametrize(
+    ("known", "load"),
+    [({"pace": MEASURED}, 5), ({"pace": ASSUMED, "deferred_load_seconds": 0.5}, 4.5), ({}, 4)],
+)
+def test_a_first_prompt_s_use_of_the_weights_is_part_of_the_load(known, load):
+    record = account({"disk": 4, "prefill": 2}, 100, record={"start": "first"}, **known)
+    assert seconds(record) == {"reloaded": load, "long-prompt": 6 - load}
 
 
 def test_a_short_wait_beside_a_busy_program_is_not_slow():

@@ -19,7 +19,8 @@ from launcher.telemetry.learning import Learning
 
 _log = logging.getLogger(__name__)
 _IDLE_SECONDS = 120.0
-_IDLE_SHARE = 0.15  # of the cores
+_IDLE_CORES = 0.4  # at most; any game takes more
+_IDLE_GPU_PERCENT = 20
 
 
 class Measurement(Protocol):
@@ -78,12 +79,15 @@ class IdleWatch:
         elif not self._is_idle():
             self._idle_since = time.monotonic()
         elif time.monotonic() - self._idle_since >= _IDLE_SECONDS:
-            self._measure()
+            self._idle_since = time.monotonic()
+            gpus = self._hardware.gpus(0)  # only now, because a reading wakes a laptop's card
+            if all((gpu.busy_percent or 0) < _IDLE_GPU_PERCENT for gpu in gpus):
+                self._measure()
 
     def _is_idle(self) -> bool:
         cpus, snapshot, before = self._hardware.cpus(), self._residents.snapshot, self._last_reading
         now, busy = self._last_reading = time.monotonic(), busy_seconds(cpus)
-        is_quiet = before is None or busy - before[1] <= _IDLE_SHARE * len(cpus) * (now - before[0])
+        is_quiet = before is None or busy - before[1] <= _IDLE_CORES * (now - before[0])
         is_wanted = snapshot.is_working or snapshot.aside_for or self._hardware.on_battery()
         return is_quiet and not is_wanted
 

@@ -151,10 +151,10 @@ def rough_facts(
 
 
 def rough_footprint(facts: Facts, kv_type: KvType) -> Footprint:
-    """Assumes 8 KV heads of 128, as most current models have."""
-    per_token = (
-        len(facts.weights.dense) * 4 * KIB * {"f16": 32, "q8_0": 17, "q4_0": 9}[kv_type] // 32
-    )
+    """Takes every layer to cache every token. Without a header, it assumes 8 KV heads of 128, as
+    most current models have."""
+    values = len(facts.weights.dense) * (facts.kv_width or 2 * 8 * 128)
+    per_token = values * {"f16": 32, "q8_0": 17, "q4_0": 9}[kv_type] // 16
     samples = tuple(
         Buffers(context, Usage(facts.weights.total, per_token * context, 150 * MIB + context * KIB))
         for context in sample_contexts(facts)

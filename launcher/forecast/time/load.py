@@ -37,6 +37,9 @@ class DiskSpeed(Struct, frozen=True):
     basis: str
     touch_price: float = 0.0  # seconds for each byte, at its first use after the read
 
+    def touch_seconds(self, size: int, helpers: int) -> float:
+        return size * self.touch_price / (helpers + 1)
+
 
 class LoadForecast(Struct, frozen=True):
     phases: dict[str, float]  # of a cold load
@@ -161,7 +164,7 @@ def forecast_load(
     faults = calibration.fault_seconds(workload)
 
     def waited(count: int, rate: float = disk.rate) -> float:
-        touching = count * disk.touch_price / (workload.helpers + 1)
+        touching = disk.touch_seconds(count, workload.helpers)
         if not overlaps:
             return count / rate + touching
         hidden = times.runtime + times.vocabulary + (faults if workload.helpers else 0.0)

@@ -56,14 +56,18 @@ class PromptPace(Struct, frozen=True, kw_only=True):
     def _terms(self, start: int, end: int) -> tuple[float, float]:
         return self.per_token * (end - start), self.per_attended_token * _attended(start, end)
 
+    def _overhead(self, tokens: int) -> float:
+        """A short batch waits for the weights to be read. In a long one, arithmetic hides that."""
+        return self.one_token * max(0.0, 1 - tokens / LEAST_TELLING_TOKENS)
+
     def seconds(self, start: int, end: int) -> float:
         """Returns the time to read from `start` to `end`, with all before `start` cached."""
         weights, attention = self._terms(start, end)
-        return max(self.one_token, self.factors[0] * weights + self.factors[1] * attention)
+        return self._overhead(end - start) + self.factors[0] * weights + self.factors[1] * attention
 
     def rated_seconds(self, start: int, end: int) -> float:
         """Returns that time by the devices' rates alone, whatever the samples say."""
-        return max(self.one_token, sum(self._terms(start, end)))
+        return self._overhead(end - start) + sum(self._terms(start, end))
 
     def with_samples(self, more: Iterable[PromptSample]) -> "PromptPace":
         samples = _thinned((*self.samples, *more))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from launcher.chat.events import Finished, Piece, PromptProgress
 from launcher.chat.requests import Generate, Work
@@ -14,6 +15,7 @@ from launcher.common.errors import PreheatError
 from launcher.residency.policy.target import Target
 from launcher.residency.process.wait_clock import WaitClock
 from launcher.residency.status import LoadProgress, Resident
+from launcher.waits.countdown import rough_prompt
 from launcher.waits.records import Cause, RequestRecord
 
 _log = logging.getLogger(__name__)
@@ -52,6 +54,10 @@ class Job:
         return self.work is not None and not (
             isinstance(self.work, Generate) and self.work.counting
         )
+
+    @cached_property
+    def rough_prompt(self) -> PromptProgress | None:
+        return rough_prompt(self.work) if isinstance(self.work, Generate) else None
 
     def wait(self, timeout: float | None = None) -> Outcome:
         """Raises the request's error, if it had one."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from launcher.common.errors import PreheatError
 from launcher.residency.process.worker_process import WorkerProcess
-from launcher.worker.messages import Command, Failed, Progress, Reply, Stored, Token
+from launcher.worker.messages import Advanced, Command, Failed, Progress, Reply, Stored, Token
 
 _LINGER_SECONDS = 3.0
 _PATIENCE_SECONDS = 60.0  # without a message or any effort
@@ -58,7 +58,7 @@ class QueryWorker:
                 if effort == before or silence >= _LONGEST_SECONDS:
                     break
                 continue
-            if not isinstance(reply, Progress | Token | Stored):
+            if not isinstance(reply, Progress | Advanced | Token | Stored):
                 return reply
         worker.kill()
         self._worker = None

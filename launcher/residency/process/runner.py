@@ -1,7 +1,7 @@
 """One generation's worker process: carries effects to it, and turns its replies into events."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -78,6 +78,8 @@ class Runner:
                 self.worker.kill()
             case e.Send(command=command):
                 self.worker.send(command)
+                if isinstance(command, m.Grow):
+                    self._expect_growth(command.context, jobs.values())
             case e.Run(id=id):
                 job = jobs[id]
                 taken = any(
@@ -87,6 +89,13 @@ class Runner:
                 job.is_first = job.is_timed and not (self.served or taken)
                 assert job.work
                 self.worker.send(m.Run(id, job.work, _limit(job.target)))
+
+    def _expect_growth(self, context: int, jobs: Iterable[Job]) -> None:
+        """A cache grows by being made anew, so the time goes by its whole new size."""
+        if self.resident and context > self.resident.buffers.context:
+            for job in jobs:
+                if job.target.path == self.target.path and job.clock.phase == "grow":
+                    job.clock.expected_growth += context * self.resident.plan.growth_price
 
     def hear(self, reply: m.Reply | PreheatError, at: float) -> e.FromWorker:
         """Turns any reply but a request's own into an event."""
@@ -115,7 +124,8 @@ class Runner:
         return e.FromWorker(self.generation)
 
     def _correct_pace(self, resident: Resident) -> None:
-        """Attention grows with the KV cache, whose size a plan without a dry run only guesses."""
+        """Attention grows with the KV cache. Without a dry run, a plan overrates that for a model
+        with sliding windows or recurrent layers."""
         planned, real = resident.plan.fit.buffers.whole.kv, resident.buffers.whole.kv
         if planned and real and not resident.cards:  # a load onto a card has had its dry run
             self.prompt_pace = self.prompt_pace.with_attention_scaled(real / planned)

@@ -1,10 +1,9 @@
 """What each running request is doing at this moment, and how long it still has to wait."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from launcher.chat.events import PromptProgress
 from launcher.chat.requests import Generate
 from launcher.models.tuning import DEFAULT_SLOTS
 from launcher.residency.process.job import Job
@@ -26,6 +25,7 @@ class Countdowns:
     jobs: Sequence[Job]  # the oldest first
     snapshot: Snapshot
     now: float  # on `time.perf_counter`
+    _ends: dict[int, float | None] = field(default_factory=dict)  # by job, as they are worked out
 
     def all(self) -> list[RunningRequest]:
         return [
@@ -53,19 +53,22 @@ class Countdowns:
     def _status(self, job: Job) -> Status:
         return self.snapshot.of(job.target.path)
 
-    def _prompt(self, job: Job) -> PromptProgress | None:
-        if job.clock.prompt or not isinstance(job.work, Generate):
-            return job.clock.prompt
-        return countdown.rough_prompt(job.work)
-
     def _prompt_seconds_left(self, job: Job) -> float | None:
-        prompt = self._prompt(job)
+        prompt = job.clock.prompt or job.rough_prompt
         left = countdown.seconds_left(prompt, self._status(job).prompt_pace) if prompt else None
-        if left is None or not job.clock.prompt or job.clock.prompt.phase in ("queue", "grow"):
+        if left is None or job.clock.phase in (None, "queue"):
             return left
-        return max(left - (self.now - job.clock.reported), left * _LEAST_SHARE_LEFT)
+        passed = self.now - job.clock.reported
+        if job.clock.phase == "grow":
+            return left + max(0.0, job.clock.expected_growth - passed)
+        return max(left - passed, left * _LEAST_SHARE_LEFT)
 
     def _seconds_to_its_end(self, job: Job) -> float | None:
+        if job.id not in self._ends:
+            self._ends[job.id] = self._work_left(job)
+        return self._ends[job.id]
+
+    def _work_left(self, job: Job) -> float | None:
         """Returns the work that is left of a request, with its reply."""
         first_token, written = job.clock.first_token, job.output_tokens
         reading = 0.0 if first_token else self._prompt_seconds_left(job)
@@ -96,7 +99,7 @@ class Countdowns:
             return described(
                 phase=load.phase, progress=load.share_done(self.now), seconds_left=left
             )
-        if not clock.dispatched or (prompt and prompt.phase == "queue"):
+        if not clock.dispatched or clock.phase == "queue":
             return described(phase="queue", seconds_left=_total([self.queue_seconds(job), reading]))
         if prompt is None:
             has_images = isinstance(job.work, Generate) and job.work.images

@@ -92,8 +92,6 @@ class Supervisor:
             self._apply(
                 e.Submit(e.Ticket(job.id, job.target, reason, bool(job.work), keep_alive, warm_up))
             )
-            if not job.clock.dispatched:
-                job.clock.expected_queue = self._countdowns().queue_seconds(job)
 
         with self._gate:
             if self._open:
@@ -335,8 +333,6 @@ class Supervisor:
                 runner.learn_from(prompt)
                 if not job.clock.ended:
                     job.clock.prompt, job.clock.reported = prompt, at
-                if prompt.phase == "queue":
-                    job.clock.expected_queue = self._countdowns().queue_seconds(job)
                 self._apply(e.FromWorker(runner.generation))
             case m.Failed(code=m.FILE_CHANGED):
                 self._apply(e.Outdated(runner.generation, job.id))
@@ -363,6 +359,14 @@ class Supervisor:
         for other in self._jobs.values():
             job.note_other(other, now)
 
+    def _expect_queues(self) -> None:
+        """Notes how long each request is expected to queue, when it is first held up."""
+        countdowns = self._countdowns()
+        for job in self._jobs.values():
+            is_held_up = not job.clock.dispatched or job.clock.phase == "queue"
+            if is_held_up and job.clock.expected_queue == 0:
+                job.clock.expected_queue = countdowns.queue_seconds(job)
+
     def _publish(self) -> None:
         """Jobs hear of their end only now, so that the status they then read is up to date."""
         state, before = self._state, self.snapshot
@@ -374,6 +378,7 @@ class Supervisor:
             with self._gate:
                 self.snapshot = take_snapshot(state, self._runners, self._sizing)
                 self._gate.notify_all()
+            self._expect_queues()
             if (
                 earlier.departures != state.departures
                 or earlier.instances.keys() - state.instances.keys()

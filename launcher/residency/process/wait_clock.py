@@ -25,12 +25,18 @@ class WaitClock:
     reported: float = 0.0  # when that came
     pace: PromptPace = field(default_factory=PromptPace)  # as known when it was dispatched
     expected_queue: float | None = 0.0
+    expected_growth: float = 0.0
     ahead: Cause | None = None  # the request that held it up, with the seconds until that ended
     _overlap: tuple[bool, float] = (False, 0.0)  # whether that had its model, and for how long
 
     @property
     def ended(self) -> float | None:
         return self.first_token or self.abandoned
+
+    @property
+    def phase(self) -> str | None:
+        """Returns what the worker last said that it does with the request."""
+        return self.prompt.phase if self.prompt else None
 
     def waited(self, now: float) -> float:
         return (self.ended or now) - self.submitted
@@ -100,4 +106,4 @@ class WaitClock:
         reading = expected_seconds(prompt, self.pace) if prompt.tokens else None
         if reading is None or self.expected_queue is None:
             return None
-        return self.expected_queue + load_seconds + reading
+        return self.expected_queue + load_seconds + self.expected_growth + reading

@@ -1,5 +1,6 @@
 """The requests that are running now, each with its countdown and a way to cancel it."""
 
+import time
 from functools import partial
 
 from PySide6.QtWidgets import QFrame, QProgressBar, QWidget
@@ -13,6 +14,7 @@ from launcher.ui.widgets.basics import ElidedLabel, Label, button, column, row
 from launcher.waits.wording import countdown_words
 
 _MOST_SHOWN = 4
+_BRIEF_SECONDS = 0.4  # a line for a shorter request would only make the page jump
 
 
 class _Line(QWidget):
@@ -43,6 +45,7 @@ class RunningRequests(QFrame):
         self.setObjectName("card")
         self._app = app
         self._lines: dict[int, _Line] = {}
+        self._first_seen: dict[int, float] = {}
         self._stack, self._more = column(spacing=4), Label(muted=True)
         self.setLayout(column(self._stack, self._more, spacing=4))
         self.setContentsMargins(16, 8, 16, 8)
@@ -50,6 +53,9 @@ class RunningRequests(QFrame):
         Ticker(app, background, self, self._display).start()
 
     def _display(self, running: list[RunningRequest]) -> None:
+        now = time.monotonic()
+        self._first_seen = {one.id: self._first_seen.get(one.id, now) for one in running}
+        running = [one for one in running if now - self._first_seen[one.id] >= _BRIEF_SECONDS]
         shown = {request.id: request for request in running[:_MOST_SHOWN]}
         for id in self._lines.keys() - shown.keys():
             line = self._lines.pop(id)

@@ -16,6 +16,7 @@ from launcher.ui.widgets.basics import Label, button, column, panel, row, scaled
 from launcher.ui.widgets.table import paint_dot, paint_text
 
 _TICK_MILLISECONDS = 500
+_LONG_STATE = 22  # characters; beside a countdown there is no room for the size
 _NARROWEST_CHIP, _WIDEST_CHIP = 200, 270
 
 
@@ -55,7 +56,8 @@ class _Chip(QAbstractButton):
         size, total, where = _memory([resident]) if resident else (0, None, "")
         self.model, self._share, self._chosen = model, size / total if total else 0.0, chosen
         state = words.state.replace(" · unloads in ", " for ")
-        self._words = words._replace(state=f"{state} · {size_text(size)}" if resident else state)
+        has_room = resident and len(state) < _LONG_STATE
+        self._words = words._replace(state=f"{state} · {size_text(size)}" if has_room else state)
         share = f"\n{self._share:.0%} of the {where}" if self._share >= 0.005 else ""
         self.setAccessibleName(f"{model.name}: {self._words.state}")
         self.setToolTip(tip(f"{model.name}\n{words.detail}{share}"))

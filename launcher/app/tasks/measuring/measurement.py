@@ -1,8 +1,10 @@
 """The whole measurement: drives, then loads, then each card and the CPU."""
 
 import os
+import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +27,7 @@ from launcher.residency.process.supervisor import Supervisor
 from launcher.telemetry.learning import Learning
 
 _READ_SECONDS = 3.0
+_PREFIX, _STALE_SECONDS = "measuring-", 600.0
 
 
 class Measured(NamedTuple):
@@ -72,7 +75,12 @@ class Measurement:
     def _trials(self, stop: threading.Event) -> Iterator[Trials]:
         try:
             self._cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._cache, ignore_cleanup_errors=True) as folder:
+            for left in self._cache.glob(f"{_PREFIX}*"):  # by a Preheat that quit meanwhile
+                if time.time() - left.stat().st_mtime > _STALE_SECONDS:
+                    shutil.rmtree(left, ignore_errors=True)
+            with tempfile.TemporaryDirectory(
+                prefix=_PREFIX, dir=self._cache, ignore_cleanup_errors=True
+            ) as folder:
                 trials = Trials(self._supervisor, Path(folder), stop)
                 try:
                     yield trials
