@@ -29,8 +29,9 @@ def write_sparse(path: Path, start: bytes, size: int) -> None:
 
 
 def has_holes(path: str) -> bool:
-    """Says whether most of a file takes no space, so that reading it says nothing of its drive."""
-    status = os.stat(path)
+    """Says whether a file is sparse, so that reading it says nothing of its drive. Its count of
+    blocks would not tell, because some file systems give none."""
     if sys.platform == "win32":
-        return bool(status.st_file_attributes & stat.FILE_ATTRIBUTE_SPARSE_FILE)
-    return status.st_blocks * 512 < status.st_size / 2
+        return bool(os.stat(path).st_file_attributes & stat.FILE_ATTRIBUTE_SPARSE_FILE)
+    with open(path, "rb", buffering=0) as file:
+        return file.seek(0, os.SEEK_HOLE) < os.path.getsize(path)
