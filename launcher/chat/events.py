@@ -23,6 +23,7 @@ class ToolCall(NamedTuple):
 
 
 Part = Text | Reasoning | ToolCall
+Phase = Literal["queue", "grow", "restore", "images", "prefill"]  # of a prompt, in a worker
 
 
 class Logprob(Struct, frozen=True):
@@ -50,7 +51,7 @@ class Piece(Struct, frozen=True):
 class PromptProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Says how far a worker has come with a prompt, and where its time has gone so far."""
 
-    phase: Literal["queue", "grow", "restore", "images", "prefill"] = "prefill"  # from now on
+    phase: Phase = "prefill"  # from now on
 
     tokens: int = 0
     reused: int = 0

@@ -19,7 +19,7 @@ _SPARE_RAM = GIB
 
 @dataclass
 class Probes:
-    """Each is taken at most once in a run, and only while nothing better is known."""
+    """Times the RAM and each drive at most once in a run, while nothing better is known."""
 
     _hardware: Hardware
     _learning: Learning

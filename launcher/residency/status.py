@@ -155,7 +155,6 @@ class RunningRequest:
     progress: float | None = None  # of the load, or of the prompt, from 0 to 1
     waited_seconds: float  # for the first token
     seconds_left: float | None = None  # until the first token
-    prompt_tokens: int | None = None  # that have to be read
 
 
 @dataclass(frozen=True)

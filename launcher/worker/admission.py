@@ -3,12 +3,13 @@
 import time
 from typing import Protocol
 
+from launcher.chat.events import Phase
 from launcher.common.errors import PreheatError
 from launcher.worker.context import Context
 from launcher.worker.growth import Growth, too_long
 from launcher.worker.prompts.cached import shared_prefix
 from launcher.worker.prompts.slots import Match, Slots
-from launcher.worker.sequence import Phase, Reason, Sequence
+from launcher.worker.sequence import Reason, Sequence
 
 _HEADROOM = 64  # cells for each reply, or requests would push each other out at once
 _EXPECTED_REPLY = 512  # tokens, when the cache has to grow anyway

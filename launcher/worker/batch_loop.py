@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from launcher.chat.events import Finished
+from launcher.chat.events import Finished, Phase
 from launcher.chat.requests import Generate
 from launcher.common.errors import PreheatError, own_fault
 from launcher.worker.admission import SlotAdmission
@@ -23,7 +23,7 @@ from launcher.worker.prompts.cached import position_after
 from launcher.worker.prompts.slots import Match, Slots
 from launcher.worker.prompts.store import Store
 from launcher.worker.sampling import Sampler
-from launcher.worker.sequence import Phase, Reason, Sequence
+from launcher.worker.sequence import Reason, Sequence
 from launcher.worker.vocabulary import Vocabulary
 
 _LONG_CHUNK = 32  # shorter ones are over too soon to be worth interrupting or timing
@@ -254,16 +254,15 @@ class BatchLoop:
             self.end(sequence, error if isinstance(error, PreheatError) else "cancelled")
             return
         slot.tokens += chunk
-        seconds, was_short = (
-            time.perf_counter() - computing,
-            context.threads.contested_seconds > short,
-        )
+        seconds = time.perf_counter() - computing
+        was_short = context.threads.contested_seconds > short
         sequence.disk_seconds += context.disk_seconds - waited
         sequence.short_seconds += seconds if was_short else 0.0
         sequence.computed_seconds += context.threads.computed_seconds() - computed
         # A worker's first chunk also brings the weights in.
         is_quiet = self._has_read and not (tile or was_short)
-        sequence.quiet_chunk, self._has_read = (start, end, seconds) if is_quiet else None, True
+        sequence.quiet_chunk = (start, end, seconds) if is_quiet else None
+        self._has_read = True
         if not tile and (is_long or not self._store.costs.seconds_per_token):
             self._store.costs.learn(max(end - start, _LONG_CHUNK), seconds)
         far = end - slot.checkpoint_before(end) >= _CHECKPOINT_EVERY

@@ -111,7 +111,8 @@ class EmbeddingLoop:
             yield tokens
 
     def _pairs(self, work: Rerank, request: _Request) -> Iterator[list[int]]:
-        """With `truncate`, a document that is too long loses its end. A query never does."""
+        """Yields the tokens of the query paired with each document. With `truncate`, a document
+        that is too long loses its end. A query never does."""
         vocabulary = self._vocabulary
         query = self._bounded(work.query, request, truncate=False)
         template = named_template(self._context.model.handle, "rerank")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from launcher.chat.events import Finished, Logprob, Piece, PromptProgress, ReplyStart
+from launcher.chat.events import Finished, Logprob, Phase, Piece, PromptProgress, ReplyStart
 from launcher.chat.formats.stops import StopFinder
 from launcher.chat.requests import Generate
 from launcher.worker.inbox import Delivery
@@ -17,7 +17,6 @@ from launcher.worker.sampling import Sampler
 from launcher.worker.vocabulary import Vocabulary
 
 Reason = Literal["stop", "length", "cancelled"]
-Phase = Literal["queue", "grow", "restore", "images", "prefill"]
 
 
 def _bytes_from_disk() -> int | None:

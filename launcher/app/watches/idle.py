@@ -30,7 +30,7 @@ class Measurement(Protocol):
 
 
 class IdleWatch:
-    """A measurement that was interrupted is begun again at the next idle time."""
+    """Starts a measurement when the machine is idle, and begins an interrupted one again later."""
 
     def __init__(
         self,

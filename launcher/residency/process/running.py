@@ -110,5 +110,4 @@ class Countdowns:
             phase=prompt.phase,
             progress=max(0, prompt.read - prompt.reused) / max(1, new),
             seconds_left=reading,
-            prompt_tokens=new,
         )

@@ -15,7 +15,10 @@ from launcher.waits.records import Cause
 
 @dataclass
 class WaitClock:
-    """Only the supervisor's thread changes it. Its moments are on `time.perf_counter`."""
+    """Records the moments of one request's wait, and the worker's reports on its prompt.
+
+    Only the supervisor's thread changes it. Its moments are on `time.perf_counter`.
+    """
 
     submitted: float = field(default_factory=time.perf_counter)
     dispatched: float | None = None

@@ -129,8 +129,8 @@ class LatencyTab(QWidget):
             self._soon.start()
 
     def _refresh_when_free(self) -> None:
-        """Only a lane's newest result is shown, so a stream of requests could starve it. A load
-        needs every core."""
+        """Refreshes the tab, but puts that off while an earlier refresh or a load is running. A
+        new refresh would discard the earlier one's result, and a load needs every core."""
         statuses = self._app.residents.snapshot.models.values()
         if self._background.is_busy("latency") or any(s.stage == "loading" for s in statuses):
             self._soon.start()
