@@ -191,7 +191,7 @@ def test_disturbed_loads_count_only_until_there_is_a_quiet_one_and_the_basis_say
     assert only_busy.basis["prepare"].endswith("while other programs used the CPU")
     mixed = forecast(calibration=Calibration([*busy, LoadSample("", work, LoadTimes(weights=1))]))
     assert mixed.phases["prepare"] == pytest.approx(1, abs=0.1)
-    assert mixed.basis["prepare"].endswith("without 10 that other programs disturbed")
+    assert mixed.basis["prepare"].endswith("(10 more on a busy PC left out)")
 
 
 def test_the_record_judges_the_forecasts_that_were_made_before_the_last_loads():

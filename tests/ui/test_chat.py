@@ -195,7 +195,7 @@ def test_a_system_prompt_and_sampling_also_serve_clients_that_send_none(app, add
         found = httpx.post(f"{url}/v1/chat/completions", json=body, timeout=60).json()
         return found["usage"]["prompt_tokens"], found["choices"][0]["message"]["content"]
 
-    user.clicks("System prompt and sampling")
+    user.clicks("Model settings")
     named(user, QPlainTextEdit, "System prompt").setPlainText("Be brief, and be kind.")
     temperature = named(user, QLineEdit, "Temperature")
     user.enters(temperature, "warm")

@@ -1,5 +1,6 @@
 import httpx
 import pytest
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QLineEdit, QPlainTextEdit
 
 from tests.support.programs import holding
@@ -59,3 +60,13 @@ def test_one_click_takes_ollama_s_port_once_ollama_has_quit(launch, ollama_port,
         assert ollama.poll() is None
     user.sees(f"also {ollama_port}")
     user.waits(lambda: not user.window.port_notice.isVisible())
+
+
+def test_an_ollama_that_starts_later_is_noticed_on_coming_back(launch, ollama_port, tmp_path):
+    user = launch()
+    user.waits(lambda: not user.window.background.is_busy("launchers"))
+    with holding(tmp_path / "ollama", ollama_port):
+        user.clicks("Settings")
+        user.presses(user.window._dialog, Qt.Key.Key_Escape)
+        user.presses(user.window, Qt.Key.Key_Shift)
+        user.sees("Ollama is running")

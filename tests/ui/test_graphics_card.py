@@ -27,6 +27,17 @@ def test_the_curves_follow_a_named_card_and_mark_its_spill_point(add_model, laun
     assert list(waits.values()) == sorted(waits.values())
 
 
+def test_my_models_follows_the_what_if(add_model, launch):
+    add_model("14b", shapes.QWEN_14B, hollow=True)
+    user = launch()
+    table = user.window.my_models.table
+    user.opens("Forecast")
+    user.clicks("What if")
+    for card, verdict in (("6 GiB card", "Spills"), ("24 GiB card", "Fits")):
+        user.picks(named(user, QComboBox, "What if: GPU"), card)
+        user.waits(lambda verdict=verdict: [row.cells[-1].text for row in table.rows] == [verdict])
+
+
 def test_a_size_s_comparison_says_what_a_faster_drive_would_buy(launch):
     user = launch()
     tab = user.opens("Get models")

@@ -49,6 +49,7 @@ def test_every_setting_is_made_in_the_window(app, tiny, launch, tmp_path, monkey
     user.clicks("Save")
     user.sees("not valid Jinja at line 2")
     user.clicks("Start from the file's")
+    user.waits(lambda: "messages" in named(user, QPlainTextEdit, "Chat template").toPlainText())
     user.opens("Adapters")
     adapter = str(write_adapter(tmp_path / "a.gguf", app.profile.models / "tiny.gguf"))
     paths = [adapter, tiny.path]
@@ -56,6 +57,7 @@ def test_every_setting_is_made_in_the_window(app, tiny, launch, tmp_path, monkey
     user.clicks("Add adapter")
     user.sees("is not a LoRA adapter")
     user.clicks("Add adapter")
+    user.sees("Strength")
     named(user, QLineEdit, "Strength").setText("0.5")
     user.clicks("Save")
     tuning = app.selection.tuning_of(tiny)

@@ -185,7 +185,7 @@ def forecast_load(
         if calibration.loads[0].is_disturbed:
             basis += ", while other programs used the CPU"
         elif calibration.disturbed_loads:
-            basis += f", without {calibration.disturbed_loads} that other programs disturbed"
+            basis += f" ({calibration.disturbed_loads} more on a busy PC left out)"
         if workload.gpus and not knows_card:
             basis += "; the GPU's part is assumed"
     timed_link = copy_seconds is None and workload.link_seconds and knows_card

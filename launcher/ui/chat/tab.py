@@ -100,7 +100,7 @@ class ChatTab(QWidget):
         tools = row(
             quiet_button("Chats", lambda: self.chats.setVisible(self.chats.isHidden())),
             quiet_button("New chat", self._start_anew, "Ctrl+N"),
-            quiet_button("System prompt and sampling…", self._open_defaults),
+            quiet_button("Model settings…", self._open_defaults),
             copy,
             None,
             self.gauge,
@@ -142,7 +142,7 @@ class ChatTab(QWidget):
 
     def _open_defaults(self) -> None:
         if model := self._model_or_problem():
-            DefaultsDialog(self._app, model, self).open()
+            DefaultsDialog(self._app, self._background, model, self).open()
 
     def _measure(self, *_: object) -> None:
         live = self._sending and (self._sending.answer.tokens or self._sending.tokens)

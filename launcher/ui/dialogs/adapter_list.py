@@ -6,11 +6,11 @@ from functools import partial
 
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
 
-from launcher.common.errors import PreheatError
 from launcher.common.parsing import parse_number, parse_path
 from launcher.models.adapters import chosen_adapter
 from launcher.models.model import Model
 from launcher.models.tuning import MOST_STRENGTH, ChosenAdapter
+from launcher.ui.background import Background, while_alive
 from launcher.ui.widgets.basics import (
     ElidedLabel,
     Label,
@@ -31,9 +31,14 @@ _ABOUT = (
 
 class AdapterList(QWidget):
     def __init__(
-        self, model: Model, chosen: Sequence[ChosenAdapter], complain: Callable[[str], None]
+        self,
+        background: Background,
+        model: Model,
+        chosen: Sequence[ChosenAdapter],
+        complain: Callable[[str], None],
     ) -> None:
         super().__init__()
+        self._background = background
         self._model = model
         self._complain = complain
         self._strengths: dict[str, QLineEdit] = {}  # by path
@@ -49,14 +54,21 @@ class AdapterList(QWidget):
     def _browse(self) -> None:
         folder = os.path.dirname(self._model.path)
         path, _ = QFileDialog.getOpenFileName(self, "Add an adapter", folder, "GGUF (*.gguf)")
-        if not path:
-            return
-        try:
-            adapter = ChosenAdapter(str(parse_path(path)))
-            chosen_adapter(self._model, adapter)
-        except PreheatError as error:
-            self._complain(error.message)
-            return
+        if path:
+            self._background.run(
+                "check-adapter",
+                partial(self._checked, path),
+                while_alive(self, self._add),
+                while_alive(self, lambda error: self._complain(error.message)),
+            )
+
+    def _checked(self, path: str) -> ChosenAdapter:
+        """Reads the file, and raises unless it suits the model."""
+        adapter = ChosenAdapter(str(parse_path(path)))
+        chosen_adapter(self._model, adapter)
+        return adapter
+
+    def _add(self, adapter: ChosenAdapter) -> None:
         self._complain("")
         if adapter.path not in self._strengths:
             self._show(adapter)

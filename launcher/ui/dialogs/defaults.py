@@ -13,6 +13,7 @@ from launcher.models.facts import CHATML
 from launcher.models.header import header_of_file
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning
+from launcher.ui.background import Background, while_alive
 from launcher.ui.dialogs.adapter_list import AdapterList
 from launcher.ui.dialogs.fields import labelled_grid
 from launcher.ui.dialogs.reply_fields import COMMON, RARE, ReplyFields
@@ -45,12 +46,22 @@ def _automatic_template(model: Model) -> str:
     return "Automatic (ChatML, as the model's file has no template)"
 
 
+def _template_in(model: Model) -> str:
+    try:
+        return header_of_file(model.path).text("tokenizer.chat_template") or CHATML
+    except OSError as error:
+        raise PreheatError(
+            f"The model's file cannot be read: {os_reason(error)}. Check its drive."
+        ) from error
+
+
 class DefaultsDialog(QDialog):
-    def __init__(self, app: Preheat, model: Model, parent: QWidget) -> None:
+    def __init__(self, app: Preheat, background: Background, model: Model, parent: QWidget) -> None:
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Model settings")
         self._app = app
+        self._background = background
         self._model = model
         selection, tuning = app.selection, self._stored_tuning()
         self._fields = ReplyFields(
@@ -66,7 +77,7 @@ class DefaultsDialog(QDialog):
             "Chat template", tuning.chat_template or "", _automatic_template(model)
         )
         self._template.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
-        self._adapters = AdapterList(model, tuning.adapters, self._complain)
+        self._adapters = AdapterList(background, model, tuning.adapters, self._complain)
         self._problem = Callout()
         save = button("Save", self._save, primary=True)
         note = Label("They also serve every app that sends none of its own.", muted=True, wrap=True)
@@ -105,15 +116,16 @@ class DefaultsDialog(QDialog):
         self._problem.display(message, "bad")
 
     def _copy_template(self) -> None:
-        try:
-            source = header_of_file(self._model.path).text("tokenizer.chat_template")
-        except OSError as error:
-            self._complain(f"The model's file cannot be read: {os_reason(error)}. Check its drive.")
-        except PreheatError as error:
-            self._complain(error.message)
-        else:
-            self._template.selectAll()
-            self._template.insertPlainText(source or CHATML)  # so that it can be undone
+        self._background.run(
+            "read-template",
+            lambda: _template_in(self._model),
+            while_alive(self, self._replace_template),
+            while_alive(self, lambda error: self._complain(error.message)),
+        )
+
+    def _replace_template(self, source: str) -> None:
+        self._template.selectAll()
+        self._template.insertPlainText(source)  # so that it can be undone
 
     def _save(self) -> None:
         selection, model = self._app.selection, self._model

@@ -45,9 +45,10 @@ class LoadBars(QWidget):
         self._rows.display(rows)
         legend = {}
         for phase, seconds in load.phases.items():
-            words = f"{PHASE_LABELS[phase]} {about_text(seconds) if seconds else 'none'}"
-            basis = load.basis[phase]
-            legend[phase] = (words, f"{PHASE_MEANINGS[phase]}.\n{basis[0].upper()}{basis[1:]}.")
+            if seconds:
+                words, basis = f"{PHASE_LABELS[phase]} {about_text(seconds)}", load.basis[phase]
+                hint = f"{PHASE_MEANINGS[phase]}.\n{basis[0].upper()}{basis[1:]}."
+                legend[phase] = (words, hint)
         self._legend.display(legend)
 
 

@@ -148,7 +148,7 @@ class ForecastTab(QWidget):
         from launcher.ui.dialogs.defaults import DefaultsDialog  # start-up does without
 
         if model := self._app.selection.chosen:
-            DefaultsDialog(self._app, model, self).open()
+            DefaultsDialog(self._app, self._background, model, self).open()
 
     def showEvent(self, event: QShowEvent) -> None:
         if self._app.library.scanned:

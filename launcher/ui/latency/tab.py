@@ -70,7 +70,7 @@ def _stacked(parts: list[QImage]) -> QImage:
     image.fill(colour("window"))
     with QPainter(image) as painter:
         for part in parts:
-            painter.drawImage(part.rect().translated(0, top), part)
+            painter.drawImage(part.rect().translated((width - part.width()) // 2, top), part)
             top += part.height()
     return image
 

@@ -100,7 +100,7 @@ class ModelActions:
     def _settings(self, model: Model) -> None:
         from launcher.ui.dialogs.defaults import DefaultsDialog  # start-up does without
 
-        DefaultsDialog(self._app, model, self._window).open()
+        DefaultsDialog(self._app, self._background, model, self._window).open()
 
     def _rename(self, model: Model) -> None:
         def rename(name: str) -> None:

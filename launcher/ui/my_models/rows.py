@@ -9,6 +9,7 @@ from launcher.common.turns import give_way
 from launcher.common.units import UNKNOWN, parameters_text, size_text
 from launcher.forecast.estimating import estimate_of
 from launcher.forecast.machine.machine import Machine
+from launcher.forecast.machine.what_if import WhatIf
 from launcher.models.model import Model
 from launcher.residency.status import Stage, Status
 from launcher.ui.parts.cells import fit_cell, load_cell, problem_cell
@@ -69,8 +70,11 @@ def marked(row: Row, status: Status) -> Row:
 
 
 class ModelRows:
-    def __init__(self, app: Preheat) -> None:
+    """Holds the rows for one PC: this one, or that of a what-if."""
+
+    def __init__(self, app: Preheat, what_if: WhatIf) -> None:
         self._app = app
+        self._what_if = what_if
         self._outlooks: dict[tuple[str, str], Outlook] = {}  # by the model's key and identity
 
     def rows(self, models: Sequence[Model]) -> list[Row]:
@@ -87,7 +91,9 @@ class ModelRows:
         """Forecasts one row, and says whether the engine has had its say."""
         give_way()
         tuning = self._app.selection.tuning_of(model)
-        inputs = self._app.forecasts.inputs(model, tuning, machine=machine, ask=ask, detailed=False)
+        inputs = self._app.forecasts.inputs(
+            model, tuning, self._what_if, machine=machine, ask=ask, detailed=False
+        )
         estimate = estimate_of(inputs, tuning)
         settled = not estimate.rough or inputs.failure is not None
         abilities = self._app.abilities.of(model, ask=ask and not inputs.failure)

@@ -17,6 +17,7 @@ from launcher.ui.my_models.actions import ModelActions
 from launcher.ui.my_models.rows import ModelRows, marked
 from launcher.ui.parts.crowd import on_change_of_crowd
 from launcher.ui.parts.mover import Mover
+from launcher.ui.parts.what_if import WhatIfBar
 from launcher.ui.widgets.basics import Label, button, column, field, quiet_button, row
 from launcher.ui.widgets.callout import Callout
 from launcher.ui.widgets.table import Row, Table
@@ -38,11 +39,14 @@ def _shares_the_load(model: Model, status: Status) -> bool:
 class MyModels(QWidget):
     search_wanted = Signal(str)  # in Get models
 
-    def __init__(self, app: Preheat, background: Background, mover: Mover) -> None:
+    def __init__(
+        self, app: Preheat, background: Background, mover: Mover, what_if: WhatIfBar
+    ) -> None:
         super().__init__()
         self._app = app
         self._background = background
-        self._forecasts = ModelRows(app)
+        self._what_if = what_if
+        self._forecasts = ModelRows(app, what_if.value)
         self._rows: list[Row] = self._forecasts.rows(app.library.listing.models)
         self.filter = field("Filter models", "Filter by name, quantization, source, fit…")
         self.filter.textChanged.connect(self._display)
@@ -71,6 +75,7 @@ class MyModels(QWidget):
         background.relay(app.telemetry.learned, self.refresh)
         on_change_of_crowd(app, background, self._crowd_changed)
         background.relay(app.settings.changed, self._settings_changed)
+        what_if.changed.connect(self._what_if_changed)
         self._display()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -109,9 +114,14 @@ class MyModels(QWidget):
     def refresh(self, *_: object) -> None:
         if self.isVisible():
             self._background.run("drives", self._read_drives, self._show_drives)
-            publish = self._background.on_gui(self._receive)
+            forecasts = self._forecasts
+            publish = self._background.on_gui(partial(self._receive, forecasts))
             superseded = partial(self._background.superseded, "rows")
-            self._background.run("rows", lambda: self._forecasts.forecast(publish, superseded))
+            self._background.run("rows", lambda: forecasts.forecast(publish, superseded))
+
+    def _what_if_changed(self) -> None:
+        self._forecasts = ModelRows(self._app, self._what_if.value)
+        self.refresh()
 
     def _crowd_changed(self) -> None:
         if self.isVisible():
@@ -139,9 +149,10 @@ class MyModels(QWidget):
         self._drives = "".join(f" · {drive.sentence}" for drive in drives)
         self._display()
 
-    def _receive(self, rows: list[Row]) -> None:
-        self._rows = rows
-        self._display()
+    def _receive(self, source: ModelRows, rows: list[Row]) -> None:
+        if source is self._forecasts:  # or else they are for a PC that is no longer on show
+            self._rows = rows
+            self._display()
 
     def _offer_search(self, model: Model | None) -> None:
         if model == self._refused:

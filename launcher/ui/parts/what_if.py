@@ -160,7 +160,7 @@ class WhatIfBar(QWidget):
         parts = [c.itemText(c.currentIndex()) for c in self._choices if c.value is not None]
         rest = " The rest is as on your PC." if len(parts) < len(self._choices) else ""
         words = (
-            f"Forecast and Get models show another PC: {' · '.join(parts)}.{rest} "
+            f"The forecasts are for another PC: {' · '.join(parts)}.{rest} "
             "Nothing that you try is saved."
         )
         actions = [("Back to my PC", self.leave)]

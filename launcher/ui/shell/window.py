@@ -74,11 +74,11 @@ class Window(QWidget):
         self.footer = Footer(app, background, self.server)
         self.mover = Mover(app, background)
         self.messages = MessageBar(app, background)
-        self.my_models = MyModels(app, background, self.mover)
+        self.what_if = WhatIfBar(background)
+        self.my_models = MyModels(app, background, self.mover, self.what_if)
         self.welcome = Welcome(app, background)
         installer = EngineInstaller(app, background)
         self.gpu_offer = GpuOffer(app, background, installer)
-        self.what_if = WhatIfBar(background)
         self.port_notice = PortNotice(app, background, self.server.ports)
         self.pages = pages.make_pages(
             app,
@@ -163,9 +163,11 @@ class Window(QWidget):
             QShortcut(QKeySequence(keys), self).activated.connect(action)
 
     def changeEvent(self, event: QEvent) -> None:
-        """The user may be coming back from editing the settings."""
+        """The user may be coming back from editing the settings, or from starting Ollama."""
         if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():
             self.background.run("settings", self.app.settings.reload)
+            if self._started:
+                self.port_notice.look()
         super().changeEvent(event)
 
     def event(self, event: QEvent) -> bool:
