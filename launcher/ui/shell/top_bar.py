@@ -17,7 +17,7 @@ from launcher.ui.widgets.table import paint_dot, paint_text
 
 _TICK_MILLISECONDS = 500
 _LONG_STATE = 22  # characters; beside a countdown there is no room for the size
-_NARROWEST_CHIP, _WIDEST_CHIP = 200, 270
+_NARROWEST_CHIP, _WIDEST_CHIP = 170, 270  # four of the narrowest fit a laptop's window
 
 
 def _memory(residents: list[Resident]) -> tuple[int, int | None, str]:

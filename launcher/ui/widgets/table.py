@@ -86,7 +86,9 @@ class _Rows(QAbstractTableModel):
 
 
 def paint_text(painter: QPainter, area: QRect, text: str, tone: str) -> None:
-    shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, area.width())
+    """Bold text is a name. That is cut in the middle, because its end tells similar files apart."""
+    cut = Qt.TextElideMode.ElideMiddle if painter.font().bold() else Qt.TextElideMode.ElideRight
+    shown = painter.fontMetrics().elidedText(text, cut, area.width())
     painter.setPen(colour(tone))
     painter.drawText(area, _LEFT, shown)
 
