@@ -16,12 +16,15 @@ from launcher.models.layout import EngineOptions
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning
 from launcher.storage.chats import ChatFiles, renamed
+from launcher.storage.checks import CheckFile
+from launcher.storage.downloads import DownloadFile
 from launcher.storage.history import History
 from launcher.storage.migrations.history import EARLIER_KEY, earlier_load_key, reason_from
+from launcher.storage.moves import Moves
 from launcher.storage.names import NameFile
 from launcher.storage.settings import SettingsFile
 from launcher.waits.reasons import Why
-from launcher.waits.records import RequestRecord, Transition
+from launcher.waits.records import BenchRun, RequestRecord, Transition
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 TABLES = {
@@ -101,8 +104,35 @@ def test_history(home, name):
     assert sum(cause.seconds for cause in first.causes) == pytest.approx(first.ttft)
 
 
-def test_names_and_chats(home):
-    folder = Path(shutil.copytree(FIXTURES / "0.2.0", home / "data"))
+def test_the_history_of_0_3_0(home):
+    path = Path(shutil.copy(FIXTURES / "0.3.0/history.sqlite3", home))
+    with closing(sqlite3.connect(path)) as database, closing(History(path, pytest.fail)) as history:
+        for table, kind in (TABLES | {"benchmarks": BenchRun}).items():
+            stored = [json.loads(row[0]) for row in database.execute(f"SELECT data FROM {table}")]
+            assert stored and holds(as_json(history.latest(kind, None)), stored)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        (
+            "settings.json",
+            lambda path: {"version": 2} | as_json(SettingsFile(path, pytest.fail).now),
+        ),
+        ("checks.json", lambda path: CheckFile(path, pytest.fail).all()),
+        ("downloads.json", lambda path: DownloadFile(path, pytest.fail).read()),
+        ("move.json", lambda path: Moves(path, pytest.fail).journal()),
+    ],
+)
+def test_the_other_files_of_0_3_0(home, name, read):
+    path = Path(shutil.copy(FIXTURES / "0.3.0" / name, home))
+    stored = json.loads(path.read_bytes())
+    assert holds(as_json(read(path)), stored)
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_names_and_chats(home, release):
+    folder = Path(shutil.copytree(FIXTURES / release, home / "data"))
     stored = json.loads((folder / "names.json").read_bytes())["models"]
     assert holds(as_json(NameFile(folder / "names.json", pytest.fail).entries), stored)
     chats = ChatFiles(folder / "chats", pytest.fail)
