@@ -22,11 +22,16 @@ def _plain(path: str) -> str:
     return path.replace("\\", "/").casefold().rstrip("/") + "/"
 
 
+def _is_zombie(process: psutil.Process) -> bool:
+    """Windows has no zombies, and lists all its processes to tell the status of one."""
+    return not psutil.WINDOWS and process.status() == psutil.STATUS_ZOMBIE
+
+
 def files_of(process: psutil.Process) -> list[str]:
     """Returns its executable under each of its names, and the script that it runs."""
-    facts = process.as_dict(("name", "exe", "cmdline", "status"))
-    if facts["status"] == psutil.STATUS_ZOMBIE:
+    if _is_zombie(process):
         return []
+    facts = process.as_dict(("name", "exe", "cmdline"))
     program, *arguments = facts["cmdline"] or [""]
     files = [facts["name"], facts["exe"], program]
     script = next((word for word in arguments if not word.startswith("-")), None)
@@ -86,7 +91,7 @@ def program_behind(own_port: int, peer_port: int) -> Program | None:
 
 def is_running(process: psutil.Process) -> bool:
     with suppress(psutil.Error, OSError):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and not _is_zombie(process)
     return False
 
 
