@@ -3,15 +3,17 @@
 import ntpath
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 
 # These say nothing by their own name: what counts is the file that they run.
 _RUNNERS = re.compile(r"(python|pythonw|pypy)[\d.]*|(ba|da|z)?sh|node|javaw?|mono|wine[\w-]*")
 _FULL_PASS_EVERY = 10  # a process can turn into another program at any age
+
+T = TypeVar("T")
 
 
 def _bare(path: str) -> str:
@@ -27,13 +29,19 @@ def _is_zombie(process: psutil.Process) -> bool:
     return not psutil.WINDOWS and process.status() == psutil.STATUS_ZOMBIE
 
 
+def _if_told(ask: Callable[[], T]) -> T | None:
+    """The system may refuse one fact about a process, and still give the others."""
+    with suppress(psutil.AccessDenied, OSError):
+        return ask()
+    return None
+
+
 def files_of(process: psutil.Process) -> list[str]:
     """Returns its executable under each of its names, and the script that it runs."""
     if _is_zombie(process):
         return []
-    facts = process.as_dict(("name", "exe", "cmdline"))
-    program, *arguments = facts["cmdline"] or [""]
-    files = [facts["name"], facts["exe"], program]
+    program, *arguments = _if_told(process.cmdline) or [""]
+    files = [_if_told(process.name), _if_told(process.exe), program]
     script = next((word for word in arguments if not word.startswith("-")), None)
     if script and "-c" not in arguments[:2] and _RUNNERS.fullmatch(_bare(program)):
         files.append(script)

@@ -17,6 +17,7 @@ from tests.support.prompts import from_scratch, say, tokens
 from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate
 from tests.support.waiting import wait_for
+from tests.support.wine import unless_wine
 
 pytestmark = pytest.mark.engine
 each_kind = pytest.mark.parametrize("kind", shapes.EXACT_KINDS)
@@ -132,6 +133,7 @@ def hogs(app):
 
 
 @pytest.mark.alone
+@unless_wine("Wine does not tell the name of another process.")
 def test_a_busy_program_is_named_and_gets_only_its_share_of_the_wait(app, slow, hogs):
     app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus()), mmap=False))
     ask(app, slow, tokens(2000), 30)

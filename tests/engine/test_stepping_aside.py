@@ -18,6 +18,7 @@ from tests.support.programs import playing
 from tests.support.status import last_status
 from tests.support.talk import ask
 from tests.support.waiting import wait_for
+from tests.support.wine import unless_wine
 
 pytestmark = pytest.mark.engine
 STORY = "A long conversation. " * 60
@@ -110,6 +111,7 @@ def test_the_card_can_be_taken_back_and_the_switch_is_obeyed(app, tmp_path):
         assert clock.look(20) is None
 
 
+@unless_wine("Wine does not tell the name of another process.")
 def test_a_program_that_pushes_it_off_the_card(rpc, add_model, monkeypatch, tmp_path):
     (host,) = rpc(12 * GIB)
     win32 = FakeWin32(monkeypatch, name=host)
