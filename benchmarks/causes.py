@@ -347,7 +347,7 @@ def _judge(result: Result, planted: tuple[str, ...]) -> tuple[bool, float | None
         )
         promised = next((saving.seconds for saving in offered), 0.0)
         saved = record.wait - result.fixed.wait
-        error = 100 * abs(promised - saved) / saved
+        error = 100 * abs((promised - saved) / saved)
         promise = f"; “{result.fix}…” promised {promised:.2f} s and saved {saved:.2f}"
     causes = ", ".join(f"{cause.code} {cause.seconds:.2f}" for cause in record.causes[:3])
     print(f"  {'right' if is_right else 'WRONG'}: {causes}{promise}", flush=True)

@@ -1,5 +1,6 @@
 """Gathers the readings that a request's account rests on."""
 
+import math
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -68,6 +69,13 @@ def _on_card_seconds(job: Job, resident: Resident, prompt: PromptProgress) -> fl
     return card_seconds / (1 - in_ram) if in_ram < 1 else None
 
 
+def _left_by_the_load(resident: Resident, prompt: PromptProgress) -> float:
+    """Returns the most of a first prompt's time that its load can be blamed for. A prompt that
+    ran before the repacking was short, so whatever it took too long is the load's doing."""
+    had_to_repack = resident.options.repacks_later and resident.buffers.repacked_bytes
+    return math.inf if had_to_repack and not prompt.repack_seconds else resident.deferred_seconds
+
+
 def evidence_of(job: Job, outcome: Outcome, paging: Paging | None) -> Evidence:
     """Returns what is known without reading any device."""
     clock, resident, finished = job.clock, outcome.resident, outcome.finished
@@ -85,7 +93,7 @@ def evidence_of(job: Job, outcome: Outcome, paging: Paging | None) -> Evidence:
         is_cpu_only=not resident.cards,
         on_card_seconds=_on_card_seconds(job, resident, prompt) if prompt.read else None,
         starved_load_seconds=(resident.starved_seconds or 0.0) * load_share,
-        deferred_load_seconds=resident.deferred_seconds,
+        deferred_load_seconds=_left_by_the_load(resident, prompt),
         disk_bytes=finished.disk_bytes if finished and not overlapped else None,
     )
 

@@ -43,7 +43,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     is_cpu_only: bool = True
     on_card_seconds: float | None = None  # of the prompt's text, were the model wholly on the card
     starved_load_seconds: float = 0.0  # for which the load was kept off the CPU
-    deferred_load_seconds: float = 0.0  # that the load was expected to leave to its first prompt
+    deferred_load_seconds: float = 0.0  # the most that the load can have left to its first prompt
     disk_bytes: int | None = None  # that the worker read during the request
 
 
@@ -115,7 +115,7 @@ def _blame_for_the_load(ledger: _Ledger, found: Evidence) -> None:
 
 def _blame_for_the_warm_up(ledger: _Ledger, found: Evidence, quiet: float | None) -> None:
     """A prompt that waited for a load is the first to use the weights. Without a measured pace,
-    that gets no more than was forecast for it."""
+    that gets no more than the load can have left to it."""
     prompt, most = found.prompt, found.record.load_seconds
     if quiet is None:
         quiet = text_seconds(found.pace, prompt.reused, prompt.read, prompt.image_tokens_read)

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from msgspec.structs import replace as replace_fields
 
 from launcher.chat.requests import Generate, Sampling
 from launcher.models.tuning import Tuning
+from launcher.telemetry.evidence import evidence_of
+from launcher.waits.account import causes_of
 from tests.support import shapes
 from tests.support.prompts import tokens, unload
 from tests.support.status import last_status
-from tests.support.talk import GREEDY, ask
+from tests.support.talk import GREEDY, ask, generate
 
 pytestmark = pytest.mark.engine
 KINDS = {
@@ -61,6 +64,15 @@ def test_a_long_or_seeded_prompt_waits_for_the_repacking_and_says_so(app, model,
     assert found == expected
     assert phases["prepare"] >= waited
     assert sum(phases.values()) == pytest.approx(outcome.record.ttft)
+
+
+@pytest.mark.parametrize(("length", "cause"), [(4, "reloaded"), (200, "long-prompt")])
+def test_the_load_is_blamed_for_a_slow_prompt_on_unrepacked_weights(app, model, length, cause):
+    job = app.residents.submit(model, generate(tokens(length), 1), "test")
+    outcome = job.wait(60)
+    record = replace_fields(outcome.record, phases={"prepare": 1, "prefill": 60})
+    found = evidence_of(job, replace(outcome, record=record), None)
+    assert causes_of(found)[0].code == cause
 
 
 def test_only_a_long_first_prompt_is_forecast_to_wait_for_the_repacking(app, model):
