@@ -164,6 +164,15 @@ class Learning:
         self._history.add(sample)
         self._refresh()
 
+    def add_request(self, record: RequestRecord) -> None:
+        """Learning takes time from the next request, so it waits while a reply holds no news."""
+        is_news = record.traffic and self.speeds.lacks(_sample_of(record, record.traffic))
+        self._history.add(record, record.model)
+        if is_news or record.start == "first" or (record.traffic and record.waited_long):
+            self.learn_speeds()
+        if is_news:
+            self.changed.emit()
+
     def add_fresh_memory(self, timing: Fetch) -> None:
         """It is not stored, since the first load times the same."""
         self._fresh_memory = timing

@@ -175,11 +175,7 @@ class Recorder:
                 found = self._cards.with_readings(found, resident)
                 record = replace(record, reply_cause=reply_cause_of(found, usual))
         record = self._with_rival_named(record)
-        self._history.add(record, record.model)
-        timed = record.traffic if record.sustained_speed else None
-        is_news = timed and not self._learning.speeds.knows(timed)
-        if is_news or record.start == "first" or (record.traffic and record.waited_long):
-            self._learning.learn_speeds()
+        self._learning.add_request(record)
         self.recorded.emit(job, record)
 
     def _judge_speed(self, resident: Resident, record: RequestRecord, traffic: Traffic) -> None:

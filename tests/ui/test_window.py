@@ -21,8 +21,10 @@ from PySide6.QtWidgets import (
 )
 
 from launcher.app import Preheat
+from launcher.chat.requests import Generate
 from launcher.models.synthetic import write_model
 from launcher.models.tuning import Tuning
+from launcher.residency.process import job
 from launcher.storage.profile import Profile
 from launcher.ui import theme
 from launcher.ui.shell.single_instance import claim_window
@@ -140,6 +142,26 @@ def test_a_spill_is_explained_and_fixed_with_one_click(app, add_model, launch):
     user.clicks("Model settings")
     user.picks(named(user, QComboBox, "Context cache"), "Half (q8_0)")
     user.sees("Context 820 MiB")  # 816 for the cache itself, and its rotation tables
+
+
+def test_the_open_forecast_takes_up_the_speeds_of_replies(app, tiny, launch, monkeypatch):
+    monkeypatch.setattr(job, "_NOTABLE_SHARE", 2)  # the other tests share this machine's cores
+
+    def reply_to(prompt):
+        work = Generate(prompt=list(prompt), max_tokens=16, measuring=True)
+        app.residents.submit(tiny, work, "Aider").wait()
+        app.telemetry.flush()
+
+    user = launch()
+    user.opens("Forecast")
+    reply_to([5])
+    user.sees("1 load of this model")
+    user.sees("Both speeds are assumed")
+    reply_to([6])
+    reply_to([7])
+    user.sees("Prompt speed is assumed, reply speed measured")
+    reply_to(range(10, 110))
+    user.sees("Both speeds are measured")
 
 
 def test_what_is_tried_in_a_what_if_is_not_saved(app, add_model, launch):

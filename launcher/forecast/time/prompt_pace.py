@@ -27,6 +27,10 @@ class PromptSample(NamedTuple):
     end: int
     seconds: float
 
+    @property
+    def is_telling(self) -> bool:
+        return self.end - self.start >= LEAST_TELLING_TOKENS and self.seconds > 0
+
 
 def _attended(start: int, end: int) -> float:
     """Returns how many earlier tokens those from `start` to `end` look at, in all."""
@@ -37,7 +41,7 @@ def _thinned(samples: Iterable[PromptSample]) -> tuple[PromptSample, ...]:
     """Keeps the latest few at each depth, so that short prompts do not crowd the long ones out."""
     by_depth = defaultdict(list)
     for sample in samples:
-        if sample.end - sample.start >= LEAST_TELLING_TOKENS and sample.seconds > 0:
+        if sample.is_telling:
             by_depth[((sample.start + sample.end) // 512).bit_length()].append(sample)
     return tuple(one for some in by_depth.values() for one in some[-_KEPT_AT_EACH_DEPTH:])
 

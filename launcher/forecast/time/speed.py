@@ -70,6 +70,10 @@ class ReplySample(NamedTuple):
     per_image_token: float | None = None  # seconds
     depth: int = 0  # the tokens of conversation, in the middle of the reply
 
+    @property
+    def has_timed_prompt(self) -> bool:
+        return self.prompt is not None and self.prompt.is_telling
+
 
 class Learned(Struct, frozen=True):
     """Holds what past replies reached, in bytes/s and in operations/s."""
@@ -84,8 +88,13 @@ class Learned(Struct, frozen=True):
         """Models with the same work for each token, on the same devices, run at the same pace."""
         return [reply for reply in self.replies if reply.traffic == traffic]
 
-    def knows(self, traffic: Traffic) -> bool:
-        return bool((self.ram or not traffic.ram) and (self.gpu or not traffic.gpu))
+    def lacks(self, reply: ReplySample) -> bool:
+        """Returns whether the reply measured a speed that is still assumed for its model."""
+        own = self.own_replies(reply.traffic)
+        timed = [one for one in own if one.generation_speed]
+        if reply.generation_speed and len(timed) < _ENOUGH_REPLIES:
+            return True
+        return reply.has_timed_prompt and not any(one.has_timed_prompt for one in own)
 
 
 def traffic_of(facts: Facts, placement: Placement) -> Traffic:
