@@ -137,7 +137,7 @@ def stalls(profile: Profile, model_path: Path) -> None:
     verdict("Longest stall in ms, stream", longest(lambda: True, chat.send.click, 4), at_most=50)
 
     def used() -> int:
-        return int(chat.used.text().partition(" ")[0].replace(",", ""))
+        return int(chat.gauge.words.text().removeprefix("About ").split()[0].replace(",", ""))
 
     for name, text in _LONG_REPLIES.items():
         next(b for b in chat.findChildren(QPushButton) if b.text() == "New chat").click()
