@@ -29,9 +29,15 @@ _WARMED_UP_AFTER = 0.1  # of the cycles
 _REST_SECONDS = 6.0  # for the dry runs' worker to end
 
 
-def _usage(app: Preheat) -> dict[str, int]:
+def _unload_all(app: Preheat) -> None:
     app.residents.unload(None, Reason(Why.USER_UNLOADED))
     app.residents.await_unloads()
+
+
+def _usage(app: Preheat, model: Model) -> dict[str, int]:
+    _unload_all(app)
+    app.residents.submit(model, None, "soak").wait()  # only a load replaces a killed standby
+    _unload_all(app)
     app.telemetry.flush()
     time.sleep(_REST_SECONDS)
     me = psutil.Process()
@@ -77,8 +83,8 @@ def _soak(app: Preheat, models: list[Model], cycles: int) -> None:
     for cycle in range(cycles):
         answered += _cycle(app, models, chance)
         if cycle == int(cycles * _WARMED_UP_AFTER):
-            before = _usage(app)
-    after = _usage(app)
+            before = _usage(app, models[0])
+    after = _usage(app, models[0])
     print(
         f"{cycles:,} cycles, {sum(loads):,} loads. Of {len(answered):,} requests, "
         f"{answered.count(False)} were killed and none hung"
