@@ -32,6 +32,7 @@ from tests.support.rpc import MARGIN
 from tests.support.status import last_status
 from tests.support.talk import ask, endless, generate
 from tests.support.waiting import wait_for
+from tests.support.wine import unless_wine
 
 pytestmark = pytest.mark.engine
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows locks a mapped file")
@@ -294,6 +295,7 @@ def test_a_listener_that_raises_disturbs_nothing(app, tiny):
     assert (psutil.pid_exists(outcome.resident.pid), len(app.telemetry.requests())) == (False, 1)
 
 
+@unless_wine("Wine does not count the CPU time of other processes")
 def test_a_model_that_works_in_silence_is_not_taken_for_stalled_while_requests_arrive(
     app, models, monkeypatch
 ):

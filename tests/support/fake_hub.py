@@ -9,12 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from tests.support.wine import IS_WINE
+
 COMMIT = "c0ffee" + "0" * 34
 UNREACHABLE = ("offline", "connection", "rate-limited", "refused")  # why the real one may fail
 _PAGE = 3
 
 
 class _Handler(BaseHTTPRequestHandler):
+    timeout = 5 if IS_WINE else None  # there a blocked send may go on after its client has left
+
     def log_message(self, *_):
         pass
 
