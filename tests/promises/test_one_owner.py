@@ -68,7 +68,7 @@ def test_what_the_terminal_has_measured_reaches_the_running_forecasts(app, tiny)
     app.telemetry.learned.connect(told.set)
     assert "Forecasts now rest on" in preheat("calibrate", command=QUICK)
     assert told.wait(10)
-    assert basis().startswith("measured")
+    wait_for(lambda: basis().startswith("measured"), 10)  # the first news may be only of the drive
 
 
 def test_an_alias_that_is_moved_or_removed_leaves_its_loaded_model(add_model):
