@@ -134,7 +134,9 @@ def hogs(app):
 
 @pytest.mark.alone
 @unless_wine("Wine does not tell the name of another process.")
-def test_a_busy_program_is_named_and_gets_only_its_share_of_the_wait(app, slow, hogs):
+def test_a_busy_program_is_named_and_gets_only_its_share_of_the_wait(app, add_model, hogs):
+    """The large vocabulary makes the load long enough for the system to count its rivals."""
+    slow = app.library.resolve(add_model("slow", replace(shapes.SLOW, vocabulary=100_000)))
     app.selection.tune(slow, Tuning(threads=len(app.hardware.cpus()), mmap=False))
     ask(app, slow, tokens(2000), 30)
     app.telemetry.flush()
