@@ -27,8 +27,8 @@ from launcher.models.model import Model
 from launcher.models.tuning import Tuning
 from launcher.residency.process.job import Job
 from launcher.storage.profile import Profile
-from launcher.waits.reasons import Reason, Why
 from launcher.waits.records import RequestRecord
+from tests.support.prompts import unload
 from tests.support.rpc import rpc_server
 from tests.support.vision import picture
 
@@ -102,8 +102,7 @@ class Rig:
         time.sleep(_REST_SECONDS)
 
     def unload(self) -> None:
-        self.app.residents.unload(None, Reason(Why.USER_UNLOADED))
-        self.app.residents.await_unloads()
+        unload(self.app)
 
     def forget_prompts(self) -> None:
         self.app.conversations.clear()

@@ -24,7 +24,7 @@ from launcher.hardware.types import DRIVE_CLASSES
 from launcher.models.model import Model
 from launcher.models.tuning import Tuning
 from launcher.storage.profile import Profile
-from launcher.waits.reasons import Reason, Why
+from tests.support.prompts import unload
 
 # A real load follows an idle spell. For some seconds after an unload, a virtual machine still has
 # the last worker's memory at hand, and fills it many times faster.
@@ -89,8 +89,7 @@ def _load(app: Preheat, model: Model, *, cached: bool) -> float:
         _evict(Path(model.path))
     time.sleep(_REST_SECONDS)
     seconds = app.residents.submit(model, None, "benchmark", exactly=_TUNING).wait().seconds
-    app.residents.unload(None, Reason(Why.USER_UNLOADED))
-    app.residents.await_unloads()
+    unload(app)
     return seconds
 
 

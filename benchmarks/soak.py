@@ -23,21 +23,17 @@ from launcher.storage.profile import Profile
 from launcher.ui.application import start_qt
 from launcher.ui.shell.window import Window
 from launcher.waits.reasons import Reason, Why
+from tests.support.prompts import unload
 from tests.support.shapes import EMBEDDING
 
 _WARMED_UP_AFTER = 0.1  # of the cycles
 _REST_SECONDS = 6.0  # for the dry runs' worker to end
 
 
-def _unload_all(app: Preheat) -> None:
-    app.residents.unload(None, Reason(Why.USER_UNLOADED))
-    app.residents.await_unloads()
-
-
 def _usage(app: Preheat, model: Model) -> dict[str, int]:
-    _unload_all(app)
+    unload(app)
     app.residents.submit(model, None, "soak").wait()  # only a load replaces a killed standby
-    _unload_all(app)
+    unload(app)
     app.telemetry.flush()
     time.sleep(_REST_SECONDS)
     me = psutil.Process()

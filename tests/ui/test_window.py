@@ -21,7 +21,6 @@ from PySide6.QtWidgets import (
 )
 
 from launcher.app import Preheat
-from launcher.chat.requests import Generate
 from launcher.models.synthetic import write_model
 from launcher.models.tuning import Tuning
 from launcher.residency.process import job
@@ -31,6 +30,7 @@ from launcher.ui.shell.single_instance import claim_window
 from tests.support import shapes
 from tests.support.disks import full_disk
 from tests.support.fake_nvml import rtx_3060
+from tests.support.prompts import from_scratch
 from tests.support.status import last_status
 from tests.support.widgets import named
 
@@ -148,8 +148,7 @@ def test_the_open_forecast_takes_up_the_speeds_of_replies(app, tiny, launch, mon
     monkeypatch.setattr(job, "_NOTABLE_SHARE", 2)  # the other tests share this machine's cores
 
     def reply_to(prompt):
-        work = Generate(prompt=list(prompt), max_tokens=16, measuring=True)
-        app.residents.submit(tiny, work, "Aider").wait()
+        from_scratch(app, tiny, list(prompt), 16)
         app.telemetry.flush()
 
     user = launch()
